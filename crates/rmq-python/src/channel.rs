@@ -200,10 +200,10 @@ impl Channel {
         arguments: Option<&Any>,
         mailbox: &Mailbox,
     ) -> PyResult<Op> {
-        let (channel, posts) = (self.0.clone(), mailbox.posts.clone());
+        let (channel, events) = (self.0.clone(), mailbox.events.clone());
         let (flags, arguments) =
             (ConsumeFlags { auto_ack, exclusive }, tables::arguments(arguments)?);
-        Ok(Op::new(async move { channel.consume(&queue, &tag, flags, &arguments, posts).await }))
+        Ok(Op::new(async move { channel.consume(&queue, &tag, flags, &arguments, events).await }))
     }
 
     fn cancel(&self, tag: String) -> Op {

@@ -19,7 +19,8 @@ use std::{
 
 use crate::{
     BatchError, CancellationToken, Config, Delivery, Error, HandlerError, Message, PublishError,
-    QueueSpec, Retry, Text, Value, consume::Subscription, link::block_on_until, service::conclude,
+    QueueSpec, Retry, Text, Value, consume::Subscription, service::conclude,
+    transport::block_on_until,
 };
 
 /// Blocks on any future of this crate but a consumer's or runner's `run`.

@@ -13,16 +13,15 @@ use futures_util::{
 };
 
 use crate::{
-    Channel, Config, ConsumerBuilder, Error, Node, ProducerBuilder, QueueSpec,
-    connection::Connection,
-    link::{dial, dial_node},
-    metrics,
+    Channel, Config, ConsumerBuilder, Error, Node, ProducerBuilder, QueueSpec, metrics,
     process::PerProcess,
-    publish::Outlet,
+    publish::ChannelPool,
     runtime::{self, lock},
+    transport::Connection,
+    transport::{dial, dial_node},
 };
 
-type Dialing = Shared<BoxFuture<'static, Result<Arc<Outlet>, Error>>>;
+type Dialing = Shared<BoxFuture<'static, Result<Arc<ChannelPool>, Error>>>;
 
 /// One broker or cluster. It connects on first use, and again after a loss or a fork.
 ///
@@ -88,7 +87,8 @@ impl Client {
             let latency = start.elapsed();
             let version = async {
                 let connection = opened?;
-                let version = connection.link().lock()?.protocol.server_version().map(String::from);
+                let version =
+                    connection.driver().lock()?.protocol.server_version().map(String::from);
                 connection.close().await;
                 Ok(version.unwrap_or_else(|| "unknown".into()))
             };
@@ -100,8 +100,8 @@ impl Client {
     /// Closes the publishing connection, within two seconds. A later publish opens another.
     pub async fn close(&self) {
         let dialing = lock(self.0.publishing.get()).take();
-        if let Some(Ok(outlet)) = dialing.as_ref().and_then(Shared::peek) {
-            outlet.connection.close().await;
+        if let Some(Ok(pool)) = dialing.as_ref().and_then(Shared::peek) {
+            pool.connection.close().await;
         }
     }
 
@@ -113,7 +113,7 @@ impl Client {
 
     #[doc(hidden)]
     pub async fn publishing_connection(&self) -> Result<Connection, Error> {
-        Ok(self.outlet().await?.connection.clone())
+        Ok(self.channel_pool().await?.connection.clone())
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -121,16 +121,16 @@ impl Client {
     }
 
     /// All callers share one attempt to connect, which goes on if they give up.
-    pub(crate) async fn outlet(&self) -> Result<Arc<Outlet>, Error> {
+    pub(crate) async fn channel_pool(&self) -> Result<Arc<ChannelPool>, Error> {
         let dialing = {
             let mut current = lock(self.0.publishing.get());
             match current.as_ref().map(|dialing| (dialing, dialing.peek())) {
-                Some((_, Some(Ok(outlet)))) if outlet.connection.is_open() => {
-                    return Ok(outlet.clone());
+                Some((_, Some(Ok(pool)))) if pool.connection.is_open() => {
+                    return Ok(pool.clone());
                 }
                 Some((dialing, None)) => dialing.clone(),
                 earlier => {
-                    let dialing = self.dial_outlet(earlier.is_some());
+                    let dialing = self.dial_pool(earlier.is_some());
                     current.insert(dialing).clone()
                 }
             }
@@ -138,14 +138,14 @@ impl Client {
         dialing.await
     }
 
-    fn dial_outlet(&self, again: bool) -> Dialing {
+    fn dial_pool(&self, again: bool) -> Dialing {
         let config = self.0.config.clone();
         let dialing = runtime::run(async move {
             let connection = Connection::new(dial(&config, "publisher").await?);
             if again {
                 metrics::reconnected("publisher");
             }
-            Ok(Arc::new(Outlet::new(connection)))
+            Ok(Arc::new(ChannelPool::new(connection)))
         });
         let dialing = dialing.boxed().shared();
         runtime::handle().spawn(dialing.clone().map(drop));

@@ -23,34 +23,25 @@
 
 mod backoff;
 pub mod blocking;
-mod channel;
 mod client;
 mod config;
-mod connection;
 mod consume;
 pub mod dead_letters;
 mod error;
-mod health;
-mod link;
-mod mailbox;
-pub mod metrics;
-mod plan;
-mod probes;
+mod ops;
 mod process;
 mod publish;
 mod retry;
 mod runtime;
 mod service;
-mod supervisor;
-mod tls;
 mod topology;
+mod transport;
 
 pub use bytes::Bytes;
-pub use channel::{Channel, QueueStatus};
 pub use client::{Client, NodeReport};
 pub use config::{Config, Node, Password};
 pub use error::{BatchError, Error, PublishError};
-pub use probes::Probes;
+pub use ops::{metrics, probes::Probes};
 pub use publish::{Message, Producer, ProducerBuilder};
 pub use retry::Retry;
 pub use rmq_protocol::{
@@ -59,9 +50,9 @@ pub use rmq_protocol::{
 pub use service::{
     Clients, Consumer, ConsumerBuilder, Delivery, HandlerError, Runner, Topology, stop_on_signal,
 };
-pub use tls::Tls;
 pub use tokio_util::sync::CancellationToken;
 pub use topology::{Binding, Exchange, Queue, QueueSpec, QueueType};
+pub use transport::{Channel, QueueStatus, Tls};
 
 /// For the Python module and the `rmq` program, which are released with this crate. Not stable.
 #[doc(hidden)]
@@ -72,17 +63,16 @@ pub mod front {
 
     pub use crate::{
         backoff::Backoff,
-        channel::ConsumeFlags,
         config::parse_url,
-        connection::Connection,
         consume::{Job, Options, Received, Rehearsed, Session, Subscription},
-        link::{Post, block_on_until},
-        mailbox::{Mailbox, until},
-        plan::{Change, Definitions, Finding, MAX_DEFINITIONS, Object, Plan, Planner, Step},
+        ops::supervisor::{Supervisor, SupervisorOptions, join_supervisor},
         process::{PerProcess, Process},
         publish::{Batch, Pipeline, Route, publish_on, send},
         retry::headers::Failure,
         runtime::{lock, within},
-        supervisor::{Supervisor, SupervisorOptions, join_supervisor},
+        topology::plan::{
+            Change, Definitions, Finding, MAX_DEFINITIONS, Object, Plan, Planner, Step,
+        },
+        transport::{Connection, ConsumeFlags, ConsumerEvent, Mailbox, block_on_until, until},
     };
 }

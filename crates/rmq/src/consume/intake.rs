@@ -10,7 +10,7 @@ use super::{
     received::stream_offset,
     session::{Call, Ending, Entry, Ledger, Stage},
 };
-use crate::{link::Post, retry::headers::Failure};
+use crate::{retry::headers::Failure, transport::ConsumerEvent};
 
 impl Session {
     pub(super) fn take(self: &Arc<Self>) -> Option<Job> {
@@ -78,7 +78,7 @@ impl Session {
         while !ledger.paused && ledger.gathered.len() < options.batch_size() {
             let next = self.mailbox.items().pop_front();
             match next {
-                Some(Post::Delivery(_, incoming)) => {
+                Some(ConsumerEvent::Delivery(_, incoming)) => {
                     let Some(received) = self.admit(ledger, incoming, false) else { continue };
                     if received.redelivered && options.retry.is_some() {
                         self.begin_move(ledger, received.tag, Move::Suspect);
@@ -86,11 +86,11 @@ impl Session {
                         ledger.gathered.push(received);
                     }
                 }
-                Some(Post::Cancelled(_)) => {
+                Some(ConsumerEvent::Cancelled(_)) => {
                     self.cancelled.cancel();
                     cancelled = true;
                 }
-                Some(Post::Ended(..)) | None => break,
+                Some(ConsumerEvent::Ended(..)) | None => break,
             }
         }
         if ledger.gathered.is_empty() {
@@ -132,7 +132,7 @@ impl Session {
         });
         for half in held.chunks(held.len().div_ceil(2).max(1)).rev() {
             ledger.ready.push_front(half.to_vec());
-            self.context.bell.notify_one();
+            self.context.notify.notify_one();
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::Session;
-use crate::{Channel, Error, channel::ConsumeFlags, mailbox::Mailbox};
+use crate::{Channel, Error, transport::ConsumeFlags, transport::Mailbox};
 
 /// The broker's `quorum_commands_soft_limit`. No smaller window can put a queue that far behind.
 const SETTLEMENTS_UNDER_WAY: u16 = 32;
@@ -16,7 +16,7 @@ impl Session {
         let options = &self.context.options;
         // Whoever has cancelled wants no further message drawn, and this may draw one.
         let is_cancelled =
-            channel.lock()?.slot(channel.number())?.mailbox(&self.consumer_tag).is_none();
+            channel.lock()?.channel_state(channel.number())?.mailbox(&self.consumer_tag).is_none();
         if self.is_stream || is_cancelled || options.window() < SETTLEMENTS_UNDER_WAY {
             return Ok(());
         }

@@ -88,7 +88,7 @@ pub(super) async fn carry_out(
     } else if let Some(entry) = ledger.entries.get_mut(&received.tag) {
         entry.stage = Stage::Waiting;
         ledger.ready.push_back(vec![received]);
-        context.bell.notify_one();
+        context.notify.notify_one();
     }
     context.progress.notify_waiters();
 }
@@ -131,7 +131,7 @@ impl Mover<'_> {
     /// During an alarm consumers must go on, as only they can end it.
     async fn copy_promptly(&mut self) -> bool {
         let copied = within(SUSPECT_PATIENCE, async {
-            let is_blocked = self.client.outlet().await.is_ok_and(|outlet| outlet.is_blocked());
+            let is_blocked = self.client.channel_pool().await.is_ok_and(|pool| pool.is_blocked());
             if is_blocked {
                 Err("publishing is blocked".into())
             } else {
@@ -168,9 +168,9 @@ impl Mover<'_> {
         match (send(self.client, None, &copy).await.map_err(|it| it.error), self.target()) {
             (Err(Error::Unroutable { .. }), Ok(queue)) => {
                 tracing::warn!("The queue {:?} is gone: declaring it again", queue.name());
-                let outlet = self.client.outlet().await?;
-                let (_channel, _permit) = outlet.private_channel().await?;
-                declare_own(&outlet.connection, &queue).await?;
+                let pool = self.client.channel_pool().await?;
+                let (_channel, _permit) = pool.private_channel().await?;
+                declare_own(&pool.connection, &queue).await?;
                 send(self.client, None, &copy).await.map_err(|it| it.error)
             }
             (result, _) => result,

@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     Channel,
-    link::Post,
-    mailbox::Mailbox,
     metrics::DeliveryOutcome,
     retry::headers::Failure,
     runtime::{self, lock},
+    transport::ConsumerEvent,
+    transport::Mailbox,
 };
 
 /// It outlives its connection, and then drops settlements: their tags mean nothing any more.
@@ -31,14 +31,14 @@ pub struct Session {
     pub(super) channel: Option<Channel>,
     pub(super) consumer_tag: Text,
     pub(super) is_stream: bool,
-    pub(super) mailbox: Arc<Mailbox<Post>>,
+    pub(super) mailbox: Arc<Mailbox<ConsumerEvent>>,
     pub(super) cancelled: CancellationToken,
     /// Held from the request for a suspect until it is in the ledger.
     pub(super) fetching: tokio::sync::Mutex<()>,
     ledger: Mutex<Ledger>,
 }
 
-/// What has left the mailbox and isn't settled yet. Lock it before the link or the mailbox.
+/// What has left the mailbox and isn't settled yet. Lock it before the connection or the mailbox.
 #[derive(Default)]
 pub(super) struct Ledger {
     pub entries: BTreeMap<u64, Entry>,
@@ -118,7 +118,7 @@ impl Session {
             channel,
             consumer_tag: format!("rmq-{}", unique.simple()).into(),
             is_stream,
-            mailbox: Mailbox::new(context.bell.clone()),
+            mailbox: Mailbox::new(context.notify.clone()),
             cancelled: CancellationToken::new(),
             fetching: Default::default(),
             ledger: Mutex::default(),
@@ -268,9 +268,9 @@ impl Session {
     /// A handler may have fetched a message on this channel by itself.
     fn settle_other(&self, ledger: &Ledger, tag: u64, how: Settlement) -> bool {
         let Some(channel) = &self.channel else { return false };
-        // Under the link's lock, no delivery can arrive between the look and the settlement.
+        // Under the connection's lock, no delivery can arrive between the look and the settlement.
         let Ok(mut state) = channel.lock() else { return false };
-        let is_it = |post: &Post| matches!(post, Post::Delivery(_, it) if it.tag == tag);
+        let is_it = |event: &ConsumerEvent| matches!(event, ConsumerEvent::Delivery(_, it) if it.tag == tag);
         let may_be_a_suspect = ledger.suspect_comes_after.is_some_and(|last| tag > last);
         if may_be_a_suspect
             || ledger.entries.contains_key(&tag)

@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     Channel, Client, Error, Queue, QueueSpec,
-    channel::ConsumeFlags,
-    connection::Connection,
     error::{ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED},
     retry::queues::{DEAD, suspects},
+    transport::Connection,
+    transport::ConsumeFlags,
 };
 
 pub(super) async fn subscribe(

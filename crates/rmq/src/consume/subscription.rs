@@ -15,12 +15,12 @@ use tokio::{sync::Notify, task::AbortHandle};
 use super::{Job, Options, Session, watching::stay_subscribed};
 use crate::{
     Client, Error,
-    health::Readiness,
-    link::Post,
-    mailbox::until,
     metrics::QueueMetrics,
+    ops::health::Readiness,
     process::Process,
     runtime::{self, lock, within},
+    transport::ConsumerEvent,
+    transport::until,
 };
 
 /// How long a closing subscription waits for the copies of its failed messages.
@@ -42,7 +42,7 @@ pub(super) struct Context {
     pub process: Process,
     pub metrics: QueueMetrics,
     /// Wakes the workers.
-    pub bell: Arc<Notify>,
+    pub notify: Arc<Notify>,
     /// Rings when a move ends and, under crash protection, when a job does.
     pub progress: Notify,
     pub running: AtomicUsize,
@@ -88,7 +88,7 @@ impl Subscription {
                 AssertUnwindSafe(stay_subscribed(&shared, &client, &readiness)).catch_unwind();
             let error = ended.await.unwrap_or(Error::Internal("the subscription panicked".into()));
             shared.failure.get_or_init(|| error);
-            shared.context.bell.notify_waiters();
+            shared.context.notify.notify_waiters();
         });
         subscription.watcher = Some(watcher.abort_handle());
         Ok(subscription)
@@ -101,7 +101,7 @@ impl Subscription {
         let session = Session::new(&subscription.shared.context, None, false);
         let incoming =
             Incoming { tag: 1, redelivered: false, envelope: message.envelope().clone() };
-        session.mailbox.push(Post::Delivery(session.consumer_tag.clone(), incoming));
+        session.mailbox.push(ConsumerEvent::Delivery(session.consumer_tag.clone(), incoming));
         *lock(&subscription.shared.session) = Some(Arc::new(session));
         Ok(subscription)
     }
@@ -116,7 +116,7 @@ impl Subscription {
             queue,
             client,
             process: Process::current(),
-            bell: Arc::default(),
+            notify: Arc::default(),
             progress: Notify::new(),
             running: AtomicUsize::new(0),
             false_charges: AtomicU32::new(0),
@@ -145,7 +145,7 @@ impl Subscription {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let wakes = shared.wakes.load(SeqCst);
         while !self.is_stopped() {
-            let mut rung = pin!(shared.context.bell.notified());
+            let mut rung = pin!(shared.context.notify.notified());
             rung.as_mut().enable();
             if self.is_stopped()
                 || shared.failure.get().is_some()
@@ -168,7 +168,7 @@ impl Subscription {
                 }
             };
             match session.as_ref().and_then(|session| session.channel()) {
-                Some(channel) => channel.link().attend(woken).await,
+                Some(channel) => channel.driver().drive_io(woken).await,
                 None => woken.await,
             }
         }
@@ -178,7 +178,7 @@ impl Subscription {
         if !self.is_stopped() {
             self.shared.woken.store(true, SeqCst);
             self.shared.wakes.fetch_add(1, SeqCst);
-            self.shared.context.bell.notify_waiters();
+            self.shared.context.notify.notify_waiters();
         }
     }
 
@@ -186,7 +186,7 @@ impl Subscription {
     pub fn stop(&self) {
         if !self.is_stopped() {
             self.shared.context.stopped.store(true, SeqCst);
-            self.shared.context.bell.notify_waiters();
+            self.shared.context.notify.notify_waiters();
         }
     }
 
@@ -236,7 +236,7 @@ impl Drop for Subscription {
         // A handler may keep its session, and so the connection, for ever.
         let session = self.session();
         if let Some(channel) = session.as_ref().and_then(|session| session.channel())
-            && let Ok(mut state) = channel.link().lock()
+            && let Ok(mut state) = channel.driver().lock()
         {
             state.close();
         }

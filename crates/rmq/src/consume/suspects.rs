@@ -15,13 +15,13 @@ use tokio::sync::Mutex;
 use super::{Session, moving::Move, session::Stage};
 use crate::{
     Channel, Error,
-    mailbox::until,
     process::PerProcess,
     retry::{
         headers::{DELIVERY_COUNT, Failure},
         queues,
     },
     runtime::within,
+    transport::until,
 };
 
 /// Another worker may have died holding a suspect.
@@ -120,8 +120,8 @@ async fn try_one(
         let message =
             format!("its worker died, or lost its connection, {crashes} times while handling it");
         let failure = Failure { kind: "WorkerCrashed".into(), message, ..Default::default() };
-        let parking = Move::Park { attempts: received.attempts.saturating_add(crashes), failure };
-        session.begin_move(&mut session.ledger(), received.tag, parking);
+        let block_on = Move::Park { attempts: received.attempts.saturating_add(crashes), failure };
+        session.begin_move(&mut session.ledger(), received.tag, block_on);
         return Ok(true);
     }
     drop(fetching);
@@ -135,7 +135,7 @@ async fn try_one(
         (ledger.suspect, ledger.paused) = (Some(received.tag), runs_alone);
         ledger.ready.push_front(vec![received]);
     }
-    context.bell.notify_waiters();
+    context.notify.notify_waiters();
     until(&context.progress, || session.ledger().suspect.is_none()).await;
     Ok(true)
 }
@@ -164,7 +164,7 @@ impl Session {
 
     fn set_paused(&self, paused: bool) {
         if std::mem::replace(&mut self.ledger().paused, paused) && !paused {
-            self.context.bell.notify_waiters();
+            self.context.notify.notify_waiters();
         }
     }
 }

@@ -18,7 +18,9 @@ use super::{
     subscription::{Context, Shared},
     suspects::try_suspects,
 };
-use crate::{Channel, Client, Error, backoff::Backoff, health::Readiness, metrics, runtime::lock};
+use crate::{
+    Channel, Client, Error, backoff::Backoff, metrics, ops::health::Readiness, runtime::lock,
+};
 
 const STALL: Duration = Duration::from_secs(10);
 /// With no wait at all, an outage would be a busy loop.
@@ -84,7 +86,7 @@ pub(super) async fn stay_subscribed(
 /// Returns why the session ended.
 async fn serve(session: &Arc<Session>) -> String {
     let Some(channel) = session.channel.as_ref() else { return pending().await };
-    let (context, node) = (&session.context, &Channel::link(channel).node);
+    let (context, node) = (&session.context, &Channel::driver(channel).node);
     tracing::info!("Consuming {:?} from {node}", context.queue);
     let suspects = async {
         let Some(retry) = &context.options.retry else { return pending().await };
@@ -134,7 +136,7 @@ fn resume_at(session: &Session) -> Option<Value> {
     let ledger = session.ledger();
     let unsettled = ledger.entries.values().find_map(|it| stream_offset(&it.received.properties));
     let first_unread = || match session.mailbox.items().front()? {
-        crate::link::Post::Delivery(_, incoming) => {
+        crate::transport::ConsumerEvent::Delivery(_, incoming) => {
             stream_offset(&rmq_protocol::Properties::decode(&incoming.envelope.properties).ok()?)
         }
         _ => None,
@@ -155,6 +157,6 @@ fn since(context: &Context, time: SystemTime) -> Option<Value> {
 impl Shared {
     fn set_session(&self, session: Option<Arc<Session>>) {
         *lock(&self.session) = session;
-        self.context.bell.notify_waiters();
+        self.context.notify.notify_waiters();
     }
 }

@@ -13,11 +13,11 @@ use rmq_protocol::{Incoming, InvalidInput, Settlement, Table};
 use super::probing::Kind;
 use crate::{
     Channel, Error,
-    channel::ConsumeFlags,
-    connection::Connection,
-    link::Post,
-    mailbox::{Mailbox, until},
     runtime::{sleep, within},
+    transport::Connection,
+    transport::ConsumeFlags,
+    transport::ConsumerEvent,
+    transport::{Mailbox, until},
 };
 
 /// An ack costs the broker a walk past all that its channel holds, so more go on another channel.
@@ -34,7 +34,7 @@ pub(super) struct Fetcher {
     queue: String,
     current: Holder,
     earlier: Vec<Holder>,
-    mailbox: Arc<Mailbox<Post>>,
+    mailbox: Arc<Mailbox<ConsumerEvent>>,
     rounds: u64,
     /// What this round has yet to bring.
     expected: u16,
@@ -93,15 +93,15 @@ impl Fetcher {
     /// `None` at the round's end.
     pub async fn next(&mut self) -> Result<Option<Incoming>, Error> {
         loop {
-            let post = self.mailbox.items().pop_front();
-            match post {
-                Some(Post::Delivery(_, incoming)) => {
+            let event = self.mailbox.items().pop_front();
+            match event {
+                Some(ConsumerEvent::Delivery(_, incoming)) => {
                     self.expected = self.expected.saturating_sub(1);
                     self.current.held += 1;
                     return Ok(Some(incoming));
                 }
-                Some(Post::Ended(_, error)) => return Err(error),
-                Some(Post::Cancelled(_)) => self.expected = 0,
+                Some(ConsumerEvent::Ended(_, error)) => return Err(error),
+                Some(ConsumerEvent::Cancelled(_)) => self.expected = 0,
                 None if !self.is_consuming => return Ok(None),
                 None if self.expected > 0 && self.more_arrives().await? => {}
                 None => {
@@ -148,16 +148,16 @@ impl Fetcher {
     }
 
     async fn more_arrives(&self) -> Result<bool, Error> {
-        let has_post = || !self.mailbox.items().is_empty();
+        let has_event = || !self.mailbox.items().is_empty();
         let mut found_empty = 0;
         for _ in 0..SILENCES_WHILE_READY {
-            let post = self.channel().link().attend(until(self.mailbox.bell(), has_post));
-            if within(SILENCE, post).await.is_some() {
+            let event = self.channel().driver().drive_io(until(self.mailbox.notify(), has_event));
+            if within(SILENCE, event).await.is_some() {
                 return Ok(true);
             }
             found_empty += u32::from(self.channel().inspect_queue(&self.queue).await?.ready == 0);
             if found_empty == 2 {
-                return Ok(has_post());
+                return Ok(has_event());
             }
         }
         let problem = "delivers none of its messages: stop its single active consumer";

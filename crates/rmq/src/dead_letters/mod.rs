@@ -18,19 +18,19 @@
 mod copies;
 mod fetching;
 mod letter;
-mod pass;
 mod probing;
 mod rendering;
+mod scan;
+mod scanner;
 mod selection;
-mod sweep;
 
 pub use letter::DeadLetter;
-pub use pass::{Pass, Progress};
 #[doc(hidden)]
 pub use rendering::escape_lines;
 pub use rmq_protocol::escape;
+pub use scan::{Pass, Progress};
+use scanner::Action;
 pub use selection::Selection;
-use sweep::Action;
 
 use crate::{Client, Error};
 

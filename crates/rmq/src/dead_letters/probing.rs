@@ -7,9 +7,9 @@ use rmq_protocol::{InvalidInput, Value};
 
 use crate::{
     Error,
-    connection::Connection,
     retry::queues::{self, DELIVERY_LIMIT_KEY},
     topology::QUEUE_TYPE,
+    transport::Connection,
 };
 
 /// More than the arguments that the broker compares.

@@ -1,15 +1,15 @@
+mod attempts;
 mod batch;
+mod channel_pool;
 mod message;
-mod outlet;
 mod pipeline;
 mod producer;
 mod route;
 mod single;
-mod verdict;
 
 pub use batch::Batch;
+pub(crate) use channel_pool::ChannelPool;
 pub use message::Message;
-pub(crate) use outlet::Outlet;
 pub use pipeline::Pipeline;
 pub use producer::{Producer, ProducerBuilder};
 pub use route::Route;

@@ -10,16 +10,16 @@ use rmq_protocol::Publish;
 
 use super::{
     Route,
-    outlet::is_risky,
+    attempts::{AttemptError, History},
+    channel_pool::is_risky,
     single::unblocked,
-    verdict::{History, Setback},
 };
 use crate::{
     Channel, Client, Error, PublishError,
     backoff::Backoff,
-    link::{Verdict, Waiter},
-    mailbox::{Mailbox, until},
     runtime::{sleep, within},
+    transport::{ConfirmResult, Waiter},
+    transport::{Mailbox, until},
 };
 
 /// The most messages and bytes without an outcome. More gains no speed.
@@ -41,7 +41,7 @@ pub struct Pipeline<T> {
     client: Client,
     route: Option<Arc<Route>>,
     channel: Option<Channel>,
-    verdicts: Arc<Mailbox<(u64, Verdict)>>,
+    verdicts: Arc<Mailbox<(u64, ConfirmResult)>>,
     /// These three are by the order of pushing.
     unsent: BTreeMap<u64, Item<T>>,
     sent: BTreeMap<u64, Item<T>>,
@@ -127,8 +127,8 @@ impl<T> Pipeline<T> {
                 return;
             }
             let step = within(limit, self.step(limit)).await.unwrap_or_else(|| {
-                let link = self.channel.as_ref().map(Channel::link);
-                Err(link.map_or(Error::Timeout(limit), |link| link.timed_out(limit)))
+                let driver = self.channel.as_ref().map(Channel::driver);
+                Err(driver.map_or(Error::Timeout(limit), |driver| driver.timed_out(limit)))
             });
             if let Err(cause) = step {
                 self.stop(cause);
@@ -140,11 +140,13 @@ impl<T> Pipeline<T> {
         match &self.channel {
             Some(channel) if !self.sent.is_empty() => {
                 let verdicts = &self.verdicts;
-                let any = until(verdicts.bell(), || !verdicts.items().is_empty());
-                channel.link().attend(any).await;
+                let any = until(verdicts.notify(), || !verdicts.items().is_empty());
+                channel.driver().drive_io(any).await;
             }
-            _ if !self.to_mend.is_empty() => self.mend().await?,
-            Some(channel) if channel.is_open() => channel.link().attend(unblocked(channel)).await,
+            _ if !self.to_mend.is_empty() => self.redeclare().await?,
+            Some(channel) if channel.is_open() => {
+                channel.driver().drive_io(unblocked(channel)).await
+            }
             _ => self.open_channel(limit).await?,
         }
         Ok(())
@@ -156,12 +158,12 @@ impl<T> Pipeline<T> {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
         loop {
             let opened = async {
-                let outlet = self.client.outlet().await?;
+                let pool = self.client.channel_pool().await?;
                 if let Some(route) = &self.route {
-                    route.declare_once(self.client.id(), &outlet).await?;
+                    route.declare_once(self.client.id(), &pool).await?;
                     self.generation = route.generation();
                 }
-                outlet.connection.channel()
+                pool.connection.channel()
             };
             let error = match opened.await {
                 Ok(channel) => break self.channel = Some(channel),
@@ -178,11 +180,12 @@ impl<T> Pipeline<T> {
         Ok(())
     }
 
-    async fn mend(&mut self) -> Result<(), Error> {
+    async fn redeclare(&mut self) -> Result<(), Error> {
         let (Some(route), Some((_, error))) = (&self.route, self.to_mend.values().next()) else {
             return Ok(());
         };
-        let mended = route.mend(&*self.client.outlet().await?, error, self.generation).await?;
+        let mended =
+            route.redeclare(&*self.client.channel_pool().await?, error, self.generation).await?;
         self.generation = route.generation();
         for (number, (mut item, error)) in std::mem::take(&mut self.to_mend) {
             if mended {
@@ -234,22 +237,23 @@ impl<T> Pipeline<T> {
 
     fn read_verdicts(&mut self) {
         let verdicts = std::mem::take(&mut *self.verdicts.items());
-        for (number, verdict) in verdicts {
+        for (number, confirm) in verdicts {
             let Some(mut item) = self.sent.remove(&number) else { continue };
-            self.wary = matches!(verdict, Verdict::Lost { error: Error::ChannelClosed(_), .. });
-            match item.history.judge(verdict, &item.publish) {
+            self.wary =
+                matches!(confirm, ConfirmResult::Lost { error: Error::ChannelClosed(_), .. });
+            match item.history.judge(confirm, &item.publish) {
                 Ok(()) => self.conclude(item, Ok(())),
-                Err(Setback::Lost(error @ Error::Blocked { .. })) => {
+                Err(AttemptError::Lost(error @ Error::Blocked { .. })) => {
                     self.conclude(item, Err(error.clone()));
                     self.stop(error);
                 }
-                Err(Setback::Lost(_)) if !item.history.resent => {
+                Err(AttemptError::Lost(_)) if !item.history.resent => {
                     (item.history.resent, item.alone) = (true, item.alone || self.wary);
                     self.unsent.insert(number, item);
                 }
-                Err(Setback::Lost(error) | Setback::Final(error)) => {
+                Err(AttemptError::Lost(error) | AttemptError::Final(error)) => {
                     let route = self.route.as_ref().filter(|_| !item.history.redeclared);
-                    if route.is_some_and(|route| route.may_mend(&item.publish, &error)) {
+                    if route.is_some_and(|route| route.may_redeclare(&item.publish, &error)) {
                         self.to_mend.insert(number, (item, error));
                     } else {
                         self.conclude(item, Err(error));

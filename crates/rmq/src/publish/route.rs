@@ -6,7 +6,7 @@ use std::{
 use rmq_protocol::{InvalidInput, Publish, Text, short_string};
 use tokio::sync::Mutex;
 
-use super::Outlet;
+use super::ChannelPool;
 use crate::{Error, Message, QueueSpec, error::NOT_FOUND, process::PerProcess, runtime::within};
 
 const PERSISTENT: u8 = 2;
@@ -56,12 +56,12 @@ impl Route {
         self.declarations.load(Relaxed)
     }
 
-    pub(super) async fn declare_once(&self, client: u64, outlet: &Outlet) -> Result<(), Error> {
+    pub(super) async fn declare_once(&self, client: u64, pool: &ChannelPool) -> Result<(), Error> {
         let is_done = || self.default_key.is_empty() || self.declared_for.load(Relaxed) == client;
         if !is_done() {
             let _turn = within(WAIT_FOR_TURN, self.declaring.get().lock()).await;
             if !is_done() {
-                self.declare(outlet).await?;
+                self.declare(pool).await?;
                 self.declared_for.store(client, Relaxed);
             }
         }
@@ -69,7 +69,7 @@ impl Route {
     }
 
     /// Whether the failure could come of our queue, or our exchange, having been deleted.
-    pub(super) fn may_mend(&self, publish: &Publish, error: &Error) -> bool {
+    pub(super) fn may_redeclare(&self, publish: &Publish, error: &Error) -> bool {
         let Some(queue) = self.queue.declared() else { return false };
         match error {
             Error::Unroutable { .. } if self.exchange.is_empty() => {
@@ -85,9 +85,9 @@ impl Route {
     }
 
     /// Declares again what was deleted. False if nothing was, so that the failure stands.
-    pub(super) async fn mend(
+    pub(super) async fn redeclare(
         &self,
-        outlet: &Outlet,
+        pool: &ChannelPool,
         error: &Error,
         sent_in_generation: u64,
     ) -> Result<bool, Error> {
@@ -96,7 +96,7 @@ impl Route {
             return Ok(true);
         }
         if matches!(error, Error::Unroutable { .. }) && !self.exchange.is_empty() {
-            let (channel, _permit) = outlet.private_channel().await?;
+            let (channel, _permit) = pool.private_channel().await?;
             match channel.inspect_queue(self.queue.name()).await {
                 Err(error) if error.reply_code() == Some(NOT_FOUND) => {}
                 exists => return exists.map(|_| false),
@@ -106,11 +106,11 @@ impl Route {
             "The queue {:?} or its exchange is gone: declaring it again",
             self.queue.name()
         );
-        self.declare(outlet).await.map(|()| true)
+        self.declare(pool).await.map(|()| true)
     }
 
-    async fn declare(&self, outlet: &Outlet) -> Result<(), Error> {
-        let (channel, _permit) = outlet.private_channel().await?;
+    async fn declare(&self, pool: &ChannelPool) -> Result<(), Error> {
+        let (channel, _permit) = pool.private_channel().await?;
         match &self.queue {
             QueueSpec::Named(name) => channel.inspect_queue(name).await?,
             QueueSpec::Declared(queue) => channel.declare_queue(queue).await?,

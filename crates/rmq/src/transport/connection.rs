@@ -1,24 +1,24 @@
 use std::sync::Arc;
 
-use crate::{Channel, Error, link::Link};
+use crate::{Channel, Error, transport::Driver};
 
 /// An open connection. It closes when the last clone, and the last of its channels, is dropped.
 #[derive(Clone)]
 pub struct Connection(Arc<Owner>);
 
-struct Owner(Arc<Link>);
+struct Owner(Arc<Driver>);
 
 impl Connection {
-    pub(crate) fn new(link: Arc<Link>) -> Self {
-        Self(Arc::new(Owner(link)))
+    pub(crate) fn new(driver: Arc<Driver>) -> Self {
+        Self(Arc::new(Owner(driver)))
     }
 
-    pub(crate) fn link(&self) -> &Arc<Link> {
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
         &self.0.0
     }
 
     pub fn is_open(&self) -> bool {
-        self.link().is_open()
+        self.driver().is_open()
     }
 
     pub fn channel(&self) -> Result<Channel, Error> {
@@ -27,9 +27,9 @@ impl Connection {
 
     /// Takes at most two seconds.
     pub async fn close(&self) {
-        let link = self.link();
-        if link.lock().map(|mut state| state.close()).is_ok() {
-            link.attend(link.shared.fate.ended()).await;
+        let driver = self.driver();
+        if driver.lock().map(|mut state| state.close()).is_ok() {
+            driver.drive_io(driver.shared.close_reason.ended()).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, timeout};
 
-use super::link::Link;
+use super::control_socket::ControlSocket;
 use super::overview::{Overview, State};
 use super::{Phase, SupervisorOptions};
 use crate::backoff::Backoff;
@@ -34,7 +34,7 @@ impl Worker {
         while *self.phase.borrow() == Phase::Running {
             let started = Instant::now();
             let status = match self.spawn() {
-                Ok((mut child, link)) => match self.watch(&mut child, link).await {
+                Ok((mut child, socket)) => match self.watch(&mut child, socket).await {
                     Some(status) => status,
                     None => return self.stop(child).await,
                 },
@@ -58,21 +58,25 @@ impl Worker {
         None
     }
 
-    fn spawn(&self) -> io::Result<(Child, Link)> {
+    fn spawn(&self) -> io::Result<(Child, ControlSocket)> {
         let mut command = Command::new(&self.options.program);
         // In a group of its own, a worker hears of Ctrl-C from us alone, and so only once.
         command.args(&self.options.arguments).process_group(0).kill_on_drop(true);
-        let link = Link::attach(&mut command, self.number)?;
+        let socket = ControlSocket::attach(&mut command, self.number)?;
         let child = command.spawn()?;
         tracing::info!("Worker {} started as process {}", self.number, child.id().unwrap_or(0));
-        Ok((child, link))
+        Ok((child, socket))
     }
 
     /// The child's end, or `None` when it is time to stop it.
-    async fn watch(&mut self, child: &mut Child, link: Link) -> Option<io::Result<ExitStatus>> {
+    async fn watch(
+        &mut self,
+        child: &mut Child,
+        socket: ControlSocket,
+    ) -> Option<io::Result<ExitStatus>> {
         self.overview.set(self.number, State::Down("is starting".into()));
         self.signals = self.signals.resubscribe(); // earlier ones were not meant for this child
-        let mut joined = std::pin::pin!(link.joined());
+        let mut joined = std::pin::pin!(socket.joined());
         let mut is_starting = true;
         loop {
             tokio::select! {
@@ -80,10 +84,10 @@ impl Worker {
                 () = reached(&mut self.phase, Phase::Stopping) => return None,
                 status = child.wait() => return Some(status),
                 Ok(signal) = self.signals.recv() => send(child, kill_process, signal),
-                link = &mut joined, if is_starting => {
+                socket = &mut joined, if is_starting => {
                     is_starting = false;
-                    if let Ok(link) = link {
-                        self.overview.set(self.number, State::Up(link));
+                    if let Ok(socket) = socket {
+                        self.overview.set(self.number, State::Up(socket));
                     }
                 }
             }
@@ -91,7 +95,7 @@ impl Worker {
     }
 
     async fn stop(&mut self, mut child: Child) -> Option<String> {
-        // The link stays open, or the worker would think itself orphaned.
+        // The socket stays open, or the worker would think itself orphaned.
         self.overview.set_stopping();
         send(&child, kill_process, Signal::TERM);
         tracing::info!("Worker {} is told to stop", self.number);

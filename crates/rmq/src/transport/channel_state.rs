@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use rmq_protocol::{Confirmation, Confirms, Incoming, Text, methods::AMQPClass};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::Fate;
-use crate::{Error, mailbox::Mailbox};
+use super::CloseReason;
+use crate::{Error, transport::Mailbox};
 
 pub(crate) enum Answer {
     Method(AMQPClass),
@@ -14,13 +14,13 @@ pub(crate) enum Answer {
 }
 
 /// What reaches a consumer, with its tag.
-pub enum Post {
+pub enum ConsumerEvent {
     Delivery(Text, Incoming),
     Cancelled(Text),
     Ended(Text, Error),
 }
 
-pub(crate) enum Verdict {
+pub(crate) enum ConfirmResult {
     Answered(Confirmation),
     /// `at_fault`: nothing else was under way, so the broker closed the channel over this one.
     Lost {
@@ -30,39 +30,39 @@ pub(crate) enum Verdict {
 }
 
 pub(crate) enum Waiter {
-    /// The permit stays until the verdict, so that abandoned publishes count against the limit.
-    One(oneshot::Sender<Verdict>, Option<OwnedSemaphorePermit>),
-    Many(Arc<Mailbox<(u64, Verdict)>>, u64),
+    /// The permit stays until the confirm, so that abandoned publishes count against the limit.
+    One(oneshot::Sender<ConfirmResult>, Option<OwnedSemaphorePermit>),
+    Many(Arc<Mailbox<(u64, ConfirmResult)>>, u64),
 }
 
 impl Waiter {
-    pub(super) fn tell(self, verdict: Verdict) {
+    pub(super) fn tell(self, confirm: ConfirmResult) {
         match self {
-            Self::One(sender, _permit) => drop(sender.send(verdict)),
-            Self::Many(mailbox, number) => mailbox.push((number, verdict)),
+            Self::One(sender, _permit) => drop(sender.send(confirm)),
+            Self::Many(mailbox, number) => mailbox.push((number, confirm)),
         }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Slot {
-    pub(super) fate: Arc<Fate>,
+pub(crate) struct ChannelState {
+    pub(super) close_reason: Arc<CloseReason>,
     pub(super) closing: bool,
     pub(super) confirming: bool,
     pub(super) confirms: Confirms<Waiter>,
     /// One for each request, in order. `None` where nobody waits for the answer.
     pub(super) answers: VecDeque<Option<oneshot::Sender<Answer>>>,
-    pub consumers: Vec<(Text, Arc<Mailbox<Post>>)>,
+    pub consumers: Vec<(Text, Arc<Mailbox<ConsumerEvent>>)>,
 }
 
-impl Slot {
-    pub fn mailbox(&self, consumer: &Text) -> Option<&Mailbox<Post>> {
+impl ChannelState {
+    pub fn mailbox(&self, consumer: &Text) -> Option<&Mailbox<ConsumerEvent>> {
         self.consumers.iter().find(|(tag, _)| tag == consumer).map(|(_, mailbox)| &**mailbox)
     }
 
     /// Returns how many publishes were unconfirmed.
     pub(super) fn end(self, cause: &Error) -> usize {
-        self.fate.seal(cause.clone());
+        self.close_reason.seal(cause.clone());
         let pending: Vec<_> = self.confirms.into_pending().collect();
         let count = pending.len();
         let at_fault = count == 1
@@ -70,10 +70,10 @@ impl Slot {
             && self.answers.is_empty()
             && self.consumers.is_empty();
         for (_, waiter) in pending {
-            waiter.tell(Verdict::Lost { error: cause.clone(), at_fault });
+            waiter.tell(ConfirmResult::Lost { error: cause.clone(), at_fault });
         }
         for (tag, mailbox) in self.consumers {
-            mailbox.push(Post::Ended(tag, cause.clone()));
+            mailbox.push(ConsumerEvent::Ended(tag, cause.clone()));
         }
         count
     }

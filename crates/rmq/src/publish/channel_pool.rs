@@ -8,7 +8,7 @@ use std::{
 use rmq_protocol::{Properties, Publish, Text, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use crate::{Channel, Error, config::LONGEST_TIME, connection::Connection, runtime::lock};
+use crate::{Channel, Error, config::LONGEST_TIME, runtime::lock, transport::Connection};
 
 /// Unconfirmed single publishes hold at most so many KiB: 64 MiB.
 const ROOM: u32 = 64 << 10;
@@ -19,7 +19,7 @@ const MAX_CHANNELS: usize = 256;
 /// The broker's default limit from 4.0 on.
 const USUAL_MAX_BODY: usize = 16 << 20;
 
-pub(crate) struct Outlet {
+pub(crate) struct ChannelPool {
     pub connection: Connection,
     /// By exchange, since a missing exchange closes the channel for all who are on it.
     shared: Mutex<HashMap<Text, Channel>>,
@@ -27,14 +27,14 @@ pub(crate) struct Outlet {
     room: Arc<Semaphore>,
 }
 
-impl Outlet {
+impl ChannelPool {
     pub fn new(connection: Connection) -> Self {
         let room = Arc::new(Semaphore::new(ROOM as usize));
         Self { connection, shared: Mutex::default(), private: Semaphore::new(MAX_CHANNELS), room }
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.connection.link().lock().is_ok_and(|state| state.blocked_by().is_some())
+        self.connection.driver().lock().is_ok_and(|state| state.blocked_by().is_some())
     }
 
     pub fn shared_channel(&self, exchange: &Text) -> Result<Channel, Error> {
@@ -58,7 +58,7 @@ impl Outlet {
 
     pub async fn room_for(&self, publish: &Publish) -> Option<OwnedSemaphorePermit> {
         let size = ((publish.size() >> 10) as u32).clamp(LEAST_ROOM, ROOM);
-        self.connection.link().attend(self.room.clone().acquire_many_owned(size)).await.ok()
+        self.connection.driver().drive_io(self.room.clone().acquire_many_owned(size)).await.ok()
     }
 }
 

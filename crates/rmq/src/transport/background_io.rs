@@ -1,4 +1,4 @@
-//! The task on the engine's thread that looks after a link when nobody else does.
+//! The task on the engine's thread that looks after a connection when nobody else does.
 
 use std::{
     future::pending,
@@ -8,14 +8,14 @@ use std::{
 
 use tokio::io::Interest;
 
-use super::{Link, State};
+use super::{Driver, State};
 use crate::Error;
 
 /// The longest that an ack or a frame waits behind a slow handler or iterator.
 const TICK: Duration = Duration::from_millis(5);
 
 #[derive(Default, Clone, Copy, PartialEq)]
-pub(super) enum Duty {
+pub(super) enum PollMode {
     /// Others come and go, so it looks in now and then. Watching would wake it for each message.
     Tick,
     /// A thread is waiting on the socket, and says when it leaves.
@@ -25,31 +25,32 @@ pub(super) enum Duty {
 }
 
 #[derive(Default)]
-pub(super) struct Keeper {
-    pub duty: Duty,
+pub(super) struct BackgroundIo {
+    pub poll_mode: PollMode,
     /// Somebody has used the socket since the last look.
-    pub attended: bool,
+    pub was_polled: bool,
     /// Somebody is waiting who can't read the socket.
     pub needed: bool,
     /// A thread is waiting on the socket now.
     pub led: bool,
 }
 
-pub(super) async fn keep(link: Arc<Link>) {
+pub(super) async fn keep(driver: Arc<Driver>) {
     let mut watched = None;
     loop {
-        let Ok(Plan { duty, write, more, wake_at }) = link.lock().map(|mut it| look(&mut it))
+        let Ok(Plan { poll_mode, write, more, wake_at }) =
+            driver.lock().map(|mut it| look(&mut it))
         else {
             return;
         };
-        if duty != Duty::Watch && !write {
+        if poll_mode != PollMode::Watch && !write {
             watched = None;
         } else if watched.is_none() {
-            match link.watch(Interest::READABLE | Interest::WRITABLE) {
+            match driver.watch(Interest::READABLE | Interest::WRITABLE) {
                 Ok(socket) => watched = Some(socket),
                 Err(error) => {
                     let cause = Error::ConnectionLost(error.to_string());
-                    return link.lock().map_or((), |mut state| state.end(cause));
+                    return driver.lock().map_or((), |mut state| state.end(cause));
                 }
             }
         }
@@ -72,14 +73,14 @@ pub(super) async fn keep(link: Arc<Link>) {
         tokio::select! {
             biased;
             () = socket_ready => {}
-            () = link.shared.keeper.notified() => {}
+            () = driver.shared.background_io.notified() => {}
             () = time_up => {}
         }
     }
 }
 
 struct Plan {
-    duty: Duty,
+    poll_mode: PollMode,
     write: bool,
     more: bool,
     wake_at: Option<Instant>,
@@ -88,21 +89,22 @@ struct Plan {
 fn look(state: &mut State) -> Plan {
     let now = Instant::now();
     let due = state.next_deadline().is_some_and(|deadline| deadline <= now);
-    // Reading comes before any verdict on silence: this process may have been the one asleep.
-    let more = (due || !state.keeper.led) && state.pump();
+    // Reading comes before any confirm on silence: this process may have been the one asleep.
+    let more = (due || !state.background_io.led) && state.pump();
     if due {
         state.handle_timeout(now);
     }
     state.flush();
 
-    let Keeper { attended, needed, led, .. } = state.keeper;
-    let duty = match (attended, led) {
-        (_, false) if needed => Duty::Watch,
-        (true, _) => Duty::Tick,
-        (false, true) => Duty::Rest,
-        (false, false) => Duty::Watch,
+    let BackgroundIo { was_polled, needed, led, .. } = state.background_io;
+    let poll_mode = match (was_polled, led) {
+        (_, false) if needed => PollMode::Watch,
+        (true, _) => PollMode::Tick,
+        (false, true) => PollMode::Rest,
+        (false, false) => PollMode::Watch,
     };
-    state.keeper = Keeper { duty, attended: false, needed: false, led };
-    let wake_at = if duty == Duty::Tick { Some(now + TICK) } else { state.next_deadline() };
-    Plan { duty, write: state.socket_full, more, wake_at }
+    state.background_io = BackgroundIo { poll_mode, was_polled: false, needed: false, led };
+    let wake_at =
+        if poll_mode == PollMode::Tick { Some(now + TICK) } else { state.next_deadline() };
+    Plan { poll_mode, write: state.socket_full, more, wake_at }
 }

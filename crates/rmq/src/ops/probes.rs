@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
-use crate::{health, metrics, process::Process, runtime};
+use crate::{metrics, ops::health, process::Process, runtime};
 
 /// One more client displaces the oldest, so idle ones can't shut a probe out.
 const MAX_CLIENTS: usize = 64;

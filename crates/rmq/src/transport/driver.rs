@@ -1,16 +1,8 @@
 //! One AMQP connection: a socket and its protocol state, behind one lock.
 //!
 //! A hand-off between threads costs more than all else that a message needs, so no thread owns
-//! the socket. Whoever sends writes it, and whoever waits reads it (`attend`). The keeper, on the
+//! the socket. Whoever sends writes it, and whoever waits reads it (`drive_io`). The background task, on the
 //! engine's thread, does what nobody else has done, heartbeats included.
-
-mod attend;
-mod dial;
-mod keeper;
-mod parking;
-mod slot;
-mod state;
-mod wire;
 
 use std::{
     io,
@@ -20,26 +12,22 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use dial::{dial, dial_node};
-pub use parking::block_on_until;
-pub use slot::Post;
-pub(crate) use slot::{Answer, Verdict, Waiter};
-pub(crate) use state::State;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::Notify,
 };
 
-use crate::{Error, Node, mailbox::until, process::Process, runtime::lock};
+use super::{State, background_io, block_on, drive_io};
+use crate::{Error, Node, process::Process, runtime::lock, transport::until};
 
-/// How a connection or a channel ended. It is set under the link's lock.
+/// How a connection or a channel ended. It is set under the connection's lock.
 #[derive(Default)]
-pub(crate) struct Fate {
+pub(crate) struct CloseReason {
     cause: OnceLock<Error>,
     sealed: Notify,
 }
 
-impl Fate {
+impl CloseReason {
     pub fn check(&self) -> Result<(), Error> {
         self.cause.get().map_or(Ok(()), |cause| Err(cause.clone()))
     }
@@ -53,7 +41,7 @@ impl Fate {
         self.check().err().unwrap_or(Error::Closed)
     }
 
-    fn seal(&self, cause: Error) {
+    pub(super) fn seal(&self, cause: Error) {
         self.cause.get_or_init(|| cause);
         self.sealed.notify_waiters();
     }
@@ -61,50 +49,50 @@ impl Fate {
 
 /// What the lock's holder and those outside it both use.
 pub(crate) struct Shared {
-    socket: TcpStream,
-    pub fate: Fate,
-    /// Rings when the connection opens, is unblocked, or ends.
+    pub(super) socket: TcpStream,
+    pub close_reason: CloseReason,
+    /// Notified when the connection opens, is blocked or unblocked, loses a consumer, or ends.
     pub changed: Notify,
-    keeper: Notify,
+    pub(super) background_io: Notify,
 }
 
-pub(crate) struct Link {
+pub(crate) struct Driver {
     pub node: Node,
     pub shared: Arc<Shared>,
     state: Mutex<State>,
     process: Process,
-    parked: parking::Parked,
-    assistant: attend::Assistant,
+    pub(super) parked: block_on::Parked,
+    pub(super) reader_task: drive_io::ReaderTask,
 }
 
-impl Link {
-    fn start(
+impl Driver {
+    pub(super) fn start(
         node: Node,
         socket: TcpStream,
         state: impl FnOnce(Arc<Shared>) -> State,
     ) -> io::Result<Arc<Self>> {
-        let (fate, changed, keeper) = Default::default();
-        let shared = Arc::new(Shared { socket, fate, changed, keeper });
-        let link = Arc::new(Self {
+        let (close_reason, changed, background_io) = Default::default();
+        let shared = Arc::new(Shared { socket, close_reason, changed, background_io });
+        let driver = Arc::new(Self {
             node,
             state: Mutex::new(state(shared.clone())),
             shared,
             process: Process::current(),
-            parked: parking::Parked::new()?,
-            assistant: attend::Assistant::default(),
+            parked: block_on::Parked::new()?,
+            reader_task: drive_io::ReaderTask::default(),
         });
-        crate::runtime::handle().spawn(keeper::keep(link.clone()));
-        Ok(link)
+        crate::runtime::handle().spawn(background_io::keep(driver.clone()));
+        Ok(driver)
     }
 
     /// Registers the socket with the current runtime.
-    fn watch(&self, interest: Interest) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
+    pub(super) fn watch(&self, interest: Interest) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
         // SAFETY: the borrow keeps the descriptor open, and the same.
         Ok(unsafe { AsyncFd::register_with_interest(self.shared.socket.as_fd(), interest) }?)
     }
 
     pub fn is_open(&self) -> bool {
-        self.is_ours() && self.shared.fate.is_open()
+        self.is_ours() && self.shared.close_reason.is_open()
     }
 
     /// False in a forked child, which must not touch it.
@@ -118,11 +106,11 @@ impl Link {
             return Err(Error::Closed);
         }
         let state = lock(&self.state);
-        self.shared.fate.check().map(|()| state)
+        self.shared.close_reason.check().map(|()| state)
     }
 
-    /// The error for a wait that ran out. A link that has gone silent is dropped, so that the
-    /// next call connects afresh instead of waiting for the heartbeat's verdict.
+    /// The error for a wait that ran out. A connection that has gone silent is dropped, so that the
+    /// next call connects afresh instead of waiting for the heartbeat's confirm.
     pub fn timed_out(&self, waited: Duration) -> Error {
         let Ok(mut state) = self.lock() else { return Error::Timeout(waited) };
         if let Some(reason) = state.blocked_by() {

@@ -3,15 +3,15 @@ use std::collections::{HashMap, HashSet};
 use super::{Change, Finding, Object, Plan, Step, comparing};
 use crate::{
     Channel, Client, Error,
-    connection::Connection,
     error::{ACCESS_REFUSED, NOT_FOUND},
+    transport::Connection,
 };
 
 const RESOURCE_LOCKED: u16 = 405;
 /// An exchange type that the broker lacks. Some versions close the whole connection over it.
 const COMMAND_INVALID: u16 = 503;
 
-type Verdict = (Finding, Option<String>);
+type ConfirmResult = (Finding, Option<String>);
 
 /// What a name would stand for, after the changes so far.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Planner {
         if is_declaration && !self.seen.insert(format!("{change:?}")) {
             return Ok(());
         }
-        let verdict = match &change {
+        let confirm = match &change {
             Change::Exchange(it) => self.judge(Object::Exchange(it.name.clone()), &change).await?,
             Change::Queue(it) | Change::QueueIfMissing(it) => {
                 self.judge(Object::Queue(it.name.clone()), &change).await?
@@ -66,7 +66,7 @@ impl Planner {
             }
             Change::Other(_) => Some((Finding::WouldRun, None)),
         };
-        self.plan.steps.extend(verdict.map(|(finding, reason)| Step { change, finding, reason }));
+        self.plan.steps.extend(confirm.map(|(finding, reason)| Step { change, finding, reason }));
         Ok(())
     }
 
@@ -75,7 +75,11 @@ impl Planner {
         self.plan
     }
 
-    async fn judge(&mut self, object: Object, change: &Change) -> Result<Option<Verdict>, Error> {
+    async fn judge(
+        &mut self,
+        object: Object,
+        change: &Change,
+    ) -> Result<Option<ConfirmResult>, Error> {
         let accepts_any = matches!(change, Change::QueueIfMissing(_));
         let is_new_name = !self.states.contains_key(&object);
         let conflict = |reason: String| (Finding::Conflict, Some(reason));
@@ -98,7 +102,7 @@ impl Planner {
         })
     }
 
-    async fn declare_again(&mut self, change: &Change) -> Result<Verdict, Error> {
+    async fn declare_again(&mut self, change: &Change) -> Result<ConfirmResult, Error> {
         let Err(error) = change.declare(self.open_channel().await?).await else {
             return Ok((Finding::Exists, None));
         };
@@ -119,7 +123,7 @@ impl Planner {
     }
 
     /// AMQP can't list bindings. It can only tell that one is bound to fail.
-    async fn judge_binding(&mut self, ends: [&Object; 2]) -> Result<Verdict, Error> {
+    async fn judge_binding(&mut self, ends: [&Object; 2]) -> Result<ConfirmResult, Error> {
         for end in ends {
             if matches!(self.state_of(end).await?, State::Missing) {
                 let reason = format!("the {end} doesn't exist, and isn't declared before it");

@@ -1,6 +1,6 @@
 //! Keeps several copies of a command running.
 
-mod link;
+mod control_socket;
 mod overview;
 mod worker;
 
@@ -13,10 +13,10 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::sync::{broadcast, watch};
 
-pub use self::link::join_supervisor;
+pub use self::control_socket::join_supervisor;
 use self::overview::Overview;
 use self::worker::Worker;
-use crate::probes::Probes;
+use crate::ops::probes::Probes;
 use crate::runtime;
 
 /// Signals that a worker's task may lag behind by, before it skips the oldest.

@@ -1,5 +1,7 @@
 //! Descriptions of queues, exchanges and bindings. They do nothing until they are declared.
 
+pub(crate) mod plan;
+
 use rmq_protocol::{InvalidInput, Table, Text, Value, short_string};
 
 pub(crate) const QUEUE_TYPE: &str = "x-queue-type";

@@ -1,4 +1,4 @@
-//! Blocks a thread on a future. Of the threads that wait on one link, one leads: it sleeps on the
+//! Blocks a thread on a future. Of the threads that wait on one connection, one leads: it sleeps on the
 //! socket itself and reads for all. The others sleep until they are woken or promoted.
 
 use std::{
@@ -17,15 +17,15 @@ use std::{
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Link, keeper::Duty};
+use super::{Driver, background_io::PollMode};
 use crate::runtime::lock;
 
 thread_local! {
-    /// `Some` while a future is polled from here: then, the link that it waits on.
-    static AWAITED: RefCell<Option<Option<Arc<Link>>>> = const { RefCell::new(None) };
+    /// `Some` while a future is polled from here: then, the connection that it waits on.
+    static AWAITED: RefCell<Option<Option<Arc<Driver>>>> = const { RefCell::new(None) };
 }
 
-/// The threads that wait on one link.
+/// The threads that wait on one connection.
 pub(super) struct Parked {
     followers: Mutex<Vec<Arc<Sleeper>>>,
     /// Ends the leader's sleep when something other than the socket wakes it.
@@ -46,7 +46,7 @@ struct Sleeper {
     thread: Thread,
     woken: AtomicBool,
     promoted: AtomicBool,
-    sleeping_on: Mutex<Option<Arc<Link>>>,
+    sleeping_on: Mutex<Option<Arc<Driver>>>,
 }
 
 impl Sleeper {
@@ -70,16 +70,18 @@ impl Wake for Sleeper {
         }
         match &*lock(&self.sleeping_on) {
             // It fails only when the alarm is already ringing.
-            Some(link) => drop((&link.parked.alarm_button).write(&[0])),
+            Some(driver) => drop((&driver.parked.alarm_button).write(&[0])),
             None => self.thread.unpark(),
         }
     }
 }
 
-/// False if this thread isn't blocking, or will sleep on another link.
-pub(super) fn will_park_on(link: &Arc<Link>) -> bool {
+/// False if this thread isn't blocking, or will sleep on another connection.
+pub(super) fn will_park_on(driver: &Arc<Driver>) -> bool {
     AWAITED.with_borrow_mut(|awaited| {
-        awaited.as_mut().is_some_and(|it| Arc::ptr_eq(it.get_or_insert_with(|| link.clone()), link))
+        awaited
+            .as_mut()
+            .is_some_and(|it| Arc::ptr_eq(it.get_or_insert_with(|| driver.clone()), driver))
     })
 }
 
@@ -97,12 +99,12 @@ pub fn block_on_until<T>(
         sleeper.woken.store(false, Ordering::SeqCst);
         let outer = AWAITED.replace(Some(None));
         let polled = Pin::new(&mut future).poll(&mut Context::from_waker(&waker));
-        let link = AWAITED.replace(outer).flatten();
+        let driver = AWAITED.replace(outer).flatten();
         if let Poll::Ready(value) = polled {
             return Some(value);
         }
-        if let Some(link) = link {
-            link.park(&sleeper, deadline);
+        if let Some(driver) = driver {
+            driver.park(&sleeper, deadline);
         }
         while sleeper.is_waiting(deadline) {
             sleep(deadline);
@@ -120,15 +122,16 @@ fn sleep(deadline: Option<Instant>) {
     }
 }
 
-impl Link {
-    /// Returns early if the link ends.
+impl Driver {
+    /// Returns early if the connection ends.
     fn park(self: &Arc<Self>, sleeper: &Arc<Sleeper>, deadline: Option<Instant>) {
         let waiting = || sleeper.is_waiting(deadline);
         let mut leads = false;
         while waiting() {
             let Ok(mut state) = self.lock() else { return };
-            if !state.keeper.led {
-                (state.keeper.led, state.keeper.attended, leads) = (true, true, true);
+            if !state.background_io.led {
+                (state.background_io.led, state.background_io.was_polled, leads) =
+                    (true, true, true);
                 break;
             }
             lock(&self.parked.followers).push(sleeper.clone());
@@ -146,12 +149,12 @@ impl Link {
 
         let Ok(mut state) = self.lock() else { return };
         if leads {
-            (state.keeper.led, state.keeper.attended) = (false, true);
-            if state.keeper.duty == Duty::Rest {
+            (state.background_io.led, state.background_io.was_polled) = (false, true);
+            if state.background_io.poll_mode == PollMode::Rest {
                 state.flush_soon();
             }
         }
-        if !state.keeper.led {
+        if !state.background_io.led {
             drop(state);
             if let Some(next) = lock(&self.parked.followers).iter().find(|it| !it.is_woken()) {
                 next.promoted.store(true, Ordering::SeqCst);

@@ -17,7 +17,7 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-use crate::{health, metrics, runtime};
+use crate::{metrics, ops::health, runtime};
 
 const WORKER_VARIABLE: &str = "RMQ_WORKER";
 /// Several times the metrics of the most queues that get a label.
@@ -31,9 +31,9 @@ pub(super) struct Report {
 
 /// The supervisor's end.
 #[derive(Clone, Debug)]
-pub(super) struct Link(Arc<Mutex<BufReader<UnixStream>>>);
+pub(super) struct ControlSocket(Arc<Mutex<BufReader<UnixStream>>>);
 
-impl Link {
+impl ControlSocket {
     pub fn attach(command: &mut Command, number: usize) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         command.env(WORKER_VARIABLE, number.to_string()).stdin(OwnedFd::from(theirs));

@@ -6,14 +6,14 @@ use rmq_protocol::{Incoming, Properties, Publish, Text};
 use super::{
     DeadLetter, DeadLetters, Progress, Selection, copies, escape,
     fetching::Fetcher,
-    pass::Reporter,
     probing::{Kind, probe},
+    scan::Reporter,
 };
 use crate::{
     Error,
-    connection::Connection,
     publish::{Pipeline, send},
     retry::headers::DELIVERY_COUNT,
+    transport::Connection,
 };
 
 /// A round's size follows the largest letter so far, so the first is small.
@@ -47,7 +47,7 @@ enum Copy {
     Kept { tag: u64 },
 }
 
-struct Sweep<'a> {
+struct Scanner<'a> {
     source: &'a DeadLetters,
     action: Action,
     selection: Selection,
@@ -78,8 +78,8 @@ pub(super) async fn run(
     let result = if action == Action::Discard && selection == Selection::all() {
         purge(&connection, &source.queue, reporter).await
     } else {
-        match reporter.unless_stopped(Sweep::new(&connection, source, action, selection)).await {
-            Some(sweep) => sweep?.run(reporter).await,
+        match reporter.unless_stopped(Scanner::new(&connection, source, action, selection)).await {
+            Some(scanner) => scanner?.run(reporter).await,
             None => Ok(()),
         }
     };
@@ -94,7 +94,7 @@ async fn purge(connection: &Connection, queue: &str, reporter: &Reporter) -> Res
     Ok(())
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> Scanner<'a> {
     async fn new(
         connection: &Connection,
         source: &'a DeadLetters,

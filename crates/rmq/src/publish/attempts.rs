@@ -7,8 +7,8 @@ use rmq_protocol::{Confirmation, Properties, Publish, Reply};
 use crate::{
     Error, Message, PublishError,
     error::PRECONDITION_FAILED,
-    link::Verdict,
     metrics::{self, PublishOutcome},
+    transport::ConfirmResult,
 };
 
 /// Where a message has got to, over all its tries.
@@ -22,13 +22,13 @@ pub(super) struct History {
     pub redeclared: bool,
 }
 
-pub(super) enum Setback {
+pub(super) enum AttemptError {
     /// The channel or the connection went, and not because of this message.
     Lost(Error),
     Final(Error),
 }
 
-impl Setback {
+impl AttemptError {
     /// For an error that came before the message was sent.
     pub fn before_sending(error: Error) -> Self {
         if error.is_lost_connection() { Self::Lost(error) } else { Self::Final(error) }
@@ -36,27 +36,27 @@ impl Setback {
 }
 
 impl History {
-    pub fn judge(&mut self, verdict: Verdict, publish: &Publish) -> Result<(), Setback> {
+    pub fn judge(&mut self, confirm: ConfirmResult, publish: &Publish) -> Result<(), AttemptError> {
         let sent_at = self.sent_at.take();
-        match verdict {
-            Verdict::Answered(Confirmation::Confirmed) => {
+        match confirm {
+            ConfirmResult::Answered(Confirmation::Confirmed) => {
                 sent_at.inspect(|time| metrics::confirm_took(time.elapsed()));
                 Ok(())
             }
-            Verdict::Answered(Confirmation::Returned(reply)) => {
-                Err(Setback::Final(unroutable(reply, publish)))
+            ConfirmResult::Answered(Confirmation::Returned(reply)) => {
+                Err(AttemptError::Final(unroutable(reply, publish)))
             }
             // One queue may have refused it while another took it.
-            Verdict::Answered(Confirmation::Nacked) => {
+            ConfirmResult::Answered(Confirmation::Nacked) => {
                 self.maybe_delivered = true;
-                Err(Setback::Final(Error::Nacked))
+                Err(AttemptError::Final(Error::Nacked))
             }
-            Verdict::Lost { error, at_fault } => match too_large(&error, publish) {
-                Some(too_large) => Err(Setback::Final(too_large)),
-                None if at_fault => Err(Setback::Final(error)),
+            ConfirmResult::Lost { error, at_fault } => match too_large(&error, publish) {
+                Some(too_large) => Err(AttemptError::Final(too_large)),
+                None if at_fault => Err(AttemptError::Final(error)),
                 None => {
                     self.maybe_delivered = true;
-                    Err(Setback::Lost(error))
+                    Err(AttemptError::Lost(error))
                 }
             },
         }

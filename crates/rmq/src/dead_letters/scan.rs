@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     DeadLetter, DeadLetters, Selection,
-    sweep::{self, Action},
+    scanner::{self, Action},
 };
 use crate::{
     Error,
@@ -63,7 +63,7 @@ impl Pass {
         let (progress, stop) = (Arc::<Mutex<Progress>>::default(), CancellationToken::new());
         let reporter = Reporter { steps: sender, progress: progress.clone(), stop: stop.clone() };
         runtime::handle().spawn(async move {
-            let ending = sweep::run(&source, action, selection, &reporter).await;
+            let ending = scanner::run(&source, action, selection, &reporter).await;
             let _ = reporter.steps.send(ending.map(|()| None)).await;
         });
         Self { steps: (steps, None).into(), progress, stop, process: Process::current() }

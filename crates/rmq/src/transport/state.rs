@@ -1,4 +1,4 @@
-//! What a link's lock guards, and what each event from the broker does to it.
+//! What a connection's lock guards, and what each event from the broker does to it.
 
 use std::{
     collections::BTreeMap,
@@ -14,9 +14,9 @@ use rmq_protocol::{
 use tokio::sync::oneshot;
 
 use super::{
-    Answer, Fate, Post, Shared, Verdict, Waiter,
-    keeper::{Duty, Keeper},
-    slot::Slot,
+    Answer, CloseReason, ConfirmResult, ConsumerEvent, Shared, Waiter,
+    background_io::{BackgroundIo, PollMode},
+    channel_state::ChannelState,
     wire::Wire,
 };
 use crate::{Error, metrics};
@@ -30,14 +30,14 @@ pub(crate) struct State {
     pub protocol: Protocol,
     shared: Arc<Shared>,
     wire: Wire,
-    slots: BTreeMap<u16, Slot>,
+    channels: BTreeMap<u16, ChannelState>,
     blocked: Option<(String, Instant)>,
     blocked_timeout: Option<Duration>,
     close_by: Option<Instant>,
     pub(super) opened: bool,
     pub(super) unconfirmed: usize,
     pub(super) socket_full: bool,
-    pub(super) keeper: Keeper,
+    pub(super) background_io: BackgroundIo,
 }
 
 impl State {
@@ -51,14 +51,14 @@ impl State {
             protocol,
             shared,
             wire,
-            slots: BTreeMap::new(),
+            channels: BTreeMap::new(),
             blocked: None,
             blocked_timeout,
             close_by: None,
             opened: false,
             unconfirmed: 0,
             socket_full: false,
-            keeper: Keeper::default(),
+            background_io: BackgroundIo::default(),
         }
     }
 
@@ -67,19 +67,22 @@ impl State {
     }
 
     /// The channel can be used at once, as the broker takes its frames in order.
-    pub fn open_channel(&mut self) -> Result<(u16, Arc<Fate>), Error> {
+    pub fn open_channel(&mut self) -> Result<(u16, Arc<CloseReason>), Error> {
         if self.close_by.is_some() {
             return Err(Error::Closed);
         }
         let number = self.protocol.open_channel().ok_or(Error::NoFreeChannel)?;
-        let slot = self.slots.entry(number).or_default();
-        slot.answers.push_back(None);
-        Ok((number, slot.fate.clone()))
+        let state = self.channels.entry(number).or_default();
+        state.answers.push_back(None);
+        Ok((number, state.close_reason.clone()))
     }
 
-    pub fn slot(&mut self, channel: u16) -> Result<&mut Slot, Error> {
+    pub fn channel_state(&mut self, channel: u16) -> Result<&mut ChannelState, Error> {
         let usable = self.close_by.is_none();
-        self.slots.get_mut(&channel).filter(|slot| usable && !slot.closing).ok_or(Error::Closed)
+        self.channels
+            .get_mut(&channel)
+            .filter(|state| usable && !state.closing)
+            .ok_or(Error::Closed)
     }
 
     pub fn request(
@@ -88,9 +91,9 @@ impl State {
         method: &AMQPClass,
         answer: Option<oneshot::Sender<Answer>>,
     ) -> Result<(), Error> {
-        self.slot(channel)?;
+        self.channel_state(channel)?;
         self.protocol.request(channel, method)?;
-        self.slot(channel)?.answers.push_back(answer);
+        self.channel_state(channel)?.answers.push_back(answer);
         Ok(())
     }
 
@@ -101,20 +104,20 @@ impl State {
         publish: &Publish,
         waiter: Waiter,
     ) -> Result<(), Error> {
-        if !std::mem::replace(&mut self.slot(channel)?.confirming, true) {
+        if !std::mem::replace(&mut self.channel_state(channel)?.confirming, true) {
             let select = confirm::AMQPMethod::Select(confirm::Select::default());
             self.request(channel, &AMQPClass::Confirm(select), None)?;
         }
         self.protocol.publish(channel, publish)?;
-        self.slot(channel)?.confirms.push(publish.clone(), waiter);
+        self.channel_state(channel)?.confirms.push(publish.clone(), waiter);
         self.unconfirmed += 1;
         metrics::publishes_in_flight(1);
         Ok(())
     }
 
     pub fn close_channel(&mut self, channel: u16) {
-        if let Ok(slot) = self.slot(channel) {
-            slot.closing = true;
+        if let Ok(state) = self.channel_state(channel) {
+            state.closing = true;
             self.protocol.close_channel(channel);
             self.flush();
         }
@@ -125,7 +128,7 @@ impl State {
             self.close_by = Some(Instant::now() + CLOSE_TIMEOUT);
             self.protocol.close();
             self.flush();
-            self.shared.keeper.notify_one();
+            self.shared.background_io.notify_one();
         }
     }
 
@@ -133,7 +136,7 @@ impl State {
         match self.wire.write(&self.shared.socket, &mut self.protocol) {
             Ok(full) => {
                 if full && !self.socket_full {
-                    self.shared.keeper.notify_one();
+                    self.shared.background_io.notify_one();
                 }
                 self.socket_full = full;
             }
@@ -145,19 +148,19 @@ impl State {
         }
     }
 
-    /// While the socket is full the keeper watches it, and a write would be wasted.
+    /// While the socket is full the background task watches it, and a write would be wasted.
     pub fn flush_unless_full(&mut self) {
         if !self.socket_full {
             self.flush();
         }
     }
 
-    /// Leaves the write to whoever comes next, or to the keeper within one tick.
+    /// Leaves the write to whoever comes next, or to the background task within one tick.
     pub fn flush_soon(&mut self) {
-        self.keeper.attended = true;
-        if self.keeper.duty != Duty::Tick {
-            self.keeper.duty = Duty::Tick;
-            self.shared.keeper.notify_one();
+        self.background_io.was_polled = true;
+        if self.background_io.poll_mode != PollMode::Tick {
+            self.background_io.poll_mode = PollMode::Tick;
+            self.shared.background_io.notify_one();
         }
     }
 
@@ -196,19 +199,19 @@ impl State {
     }
 
     pub fn end(&mut self, cause: Error) {
-        if !self.shared.fate.is_open() {
+        if !self.shared.close_reason.is_open() {
             return;
         }
         let cause = if self.close_by.is_some() { Error::Closed } else { cause };
-        self.shared.fate.seal(cause.clone());
+        self.shared.close_reason.seal(cause.clone());
         // It fails only where the socket is already shut.
         let _ = self.shared.socket.shutdown(Shutdown::Both);
-        for slot in std::mem::take(&mut self.slots).into_values() {
-            let unconfirmed = slot.end(&cause);
-            self.count_verdicts(unconfirmed);
+        for state in std::mem::take(&mut self.channels).into_values() {
+            let unconfirmed = state.end(&cause);
+            self.count_confirms(unconfirmed);
         }
         self.set_blocked(None);
-        self.shared.keeper.notify_one();
+        self.shared.background_io.notify_one();
     }
 
     fn unblock_by(&self) -> Option<Instant> {
@@ -219,20 +222,20 @@ impl State {
         metrics::blocked(i64::from(reason.is_some()) - i64::from(self.blocked.is_some()));
         self.blocked = reason.map(|reason| (reason, Instant::now()));
         self.shared.changed.notify_waiters();
-        self.shared.keeper.notify_one();
+        self.shared.background_io.notify_one();
     }
 
-    fn count_verdicts(&mut self, count: usize) {
+    fn count_confirms(&mut self, count: usize) {
         self.unconfirmed -= count;
         metrics::publishes_in_flight(-(count as i64));
     }
 
     fn read_once(&mut self) -> Result<bool, Error> {
-        self.shared.fate.check()?;
+        self.shared.close_reason.check()?;
         let more = self.wire.read(&self.shared.socket, &mut self.protocol)?;
         while let Some(event) = self.protocol.poll_event()? {
             self.handle_event(event);
-            self.shared.fate.check()?;
+            self.shared.close_reason.check()?;
         }
         Ok(more)
     }
@@ -257,9 +260,9 @@ impl State {
                 self.set_blocked(None);
             }
             Event::ChannelClosed { channel, reply } => {
-                if let Some(slot) = self.slots.remove(&channel) {
-                    let unconfirmed = slot.end(&reply.map_or(Error::Closed, Error::ChannelClosed));
-                    self.count_verdicts(unconfirmed);
+                if let Some(state) = self.channels.remove(&channel) {
+                    let unconfirmed = state.end(&reply.map_or(Error::Closed, Error::ChannelClosed));
+                    self.count_confirms(unconfirmed);
                 }
             }
             Event::Answer { channel, method } => drop(self.answer(channel, Answer::Method(method))),
@@ -270,39 +273,40 @@ impl State {
                 }
             }
             Event::Delivered { channel, consumer, incoming } => {
-                match self.slots.get(&channel).and_then(|slot| slot.mailbox(&consumer)) {
-                    Some(mailbox) => mailbox.push(Post::Delivery(consumer, incoming)),
+                match self.channels.get(&channel).and_then(|state| state.mailbox(&consumer)) {
+                    Some(mailbox) => mailbox.push(ConsumerEvent::Delivery(consumer, incoming)),
                     None => drop(self.protocol.settle(channel, incoming.tag, Settlement::Requeue)),
                 }
             }
             Event::Cancelled { channel, consumer } => {
-                let Some(slot) = self.slots.get_mut(&channel) else { return };
-                for (tag, mailbox) in slot.consumers.extract_if(.., |(tag, _)| *tag == consumer) {
-                    mailbox.push(Post::Cancelled(tag));
+                let Some(state) = self.channels.get_mut(&channel) else { return };
+                for (tag, mailbox) in state.consumers.extract_if(.., |(tag, _)| *tag == consumer) {
+                    mailbox.push(ConsumerEvent::Cancelled(tag));
                 }
+                self.shared.changed.notify_waiters();
             }
             Event::Returned { channel, reply, message } => {
-                let Some(slot) = self.slots.get_mut(&channel) else { return };
+                let Some(state) = self.channels.get_mut(&channel) else { return };
                 // Its confirm would pass for a delivery, so no confirm here can be trusted.
-                if !slot.confirms.handle_return(reply, &message) {
+                if !state.confirms.handle_return(reply, &message) {
                     self.end(rmq_protocol::ProtocolError::Unexpected("returned message").into());
                 }
             }
             Event::Confirm { channel, tag, multiple, acked } => {
-                let Some(slot) = self.slots.get_mut(&channel) else { return };
+                let Some(state) = self.channels.get_mut(&channel) else { return };
                 let mut count = 0;
-                slot.confirms.handle_confirm(tag, multiple, acked, |waiter, confirmation| {
+                state.confirms.handle_confirm(tag, multiple, acked, |waiter, confirmation| {
                     count += 1;
-                    waiter.tell(Verdict::Answered(confirmation));
+                    waiter.tell(ConfirmResult::Answered(confirmation));
                 });
-                self.count_verdicts(count);
+                self.count_confirms(count);
             }
         }
     }
 
     /// False if nobody waits for it.
     fn answer(&mut self, channel: u16, answer: Answer) -> bool {
-        let sender = self.slots.get_mut(&channel).and_then(|slot| slot.answers.pop_front()?);
+        let sender = self.channels.get_mut(&channel).and_then(|state| state.answers.pop_front()?);
         sender.is_some_and(|sender| sender.send(answer).is_ok())
     }
 }

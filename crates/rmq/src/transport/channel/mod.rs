@@ -14,9 +14,9 @@ use tokio::sync::{Mutex, oneshot};
 
 use crate::{
     Error,
-    connection::Connection,
-    link::{Answer, Fate, Link, State},
     runtime::within,
+    transport::Connection,
+    transport::{Answer, CloseReason, Driver, State},
 };
 
 /// Declaring a quorum queue on a busy cluster can take many seconds.
@@ -33,22 +33,22 @@ pub struct Channel(Arc<Owner>);
 struct Owner {
     connection: Connection,
     number: u16,
-    fate: Arc<Fate>,
+    close_reason: Arc<CloseReason>,
     /// The broker may answer a consume or a cancel out of turn, so requests go one at a time.
     turn: Mutex<()>,
 }
 
 impl Channel {
     pub(crate) fn open(connection: &Connection) -> Result<Self, Error> {
-        let mut state = connection.link().lock()?;
-        let (number, fate) = state.open_channel()?;
+        let mut state = connection.driver().lock()?;
+        let (number, close_reason) = state.open_channel()?;
         state.flush_soon();
         let connection = connection.clone();
-        Ok(Self(Arc::new(Owner { connection, number, fate, turn: Mutex::new(()) })))
+        Ok(Self(Arc::new(Owner { connection, number, close_reason, turn: Mutex::new(()) })))
     }
 
     pub fn is_open(&self) -> bool {
-        self.link().is_open() && self.0.fate.is_open()
+        self.driver().is_open() && self.0.close_reason.is_open()
     }
 
     #[doc(hidden)]
@@ -64,19 +64,19 @@ impl Channel {
     /// Waits up to a second for the broker to take in all that was sent.
     pub async fn close(&self) {
         if self.0.begin_close() {
-            within(CLOSE_TIMEOUT, self.link().attend(self.ended())).await;
+            within(CLOSE_TIMEOUT, self.driver().drive_io(self.ended())).await;
         }
     }
 
-    pub(crate) fn link(&self) -> &Arc<Link> {
-        self.0.connection.link()
+    pub(crate) fn driver(&self) -> &Arc<Driver> {
+        self.0.connection.driver()
     }
 
     pub(crate) async fn ended(&self) -> Error {
-        self.0.fate.ended().await
+        self.0.close_reason.ended().await
     }
 
-    /// The link's state, while the channel's number is still this channel's.
+    /// The connection's state, while the channel's number is still this channel's.
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
         self.0.lock()
     }
@@ -92,15 +92,15 @@ impl Channel {
                 Err(_) => Err(self.ended().await),
             }
         };
-        let answered = within(ANSWER_TIMEOUT, self.link().attend(answered)).await;
-        answered.unwrap_or_else(|| Err(self.link().timed_out(ANSWER_TIMEOUT)))
+        let answered = within(ANSWER_TIMEOUT, self.driver().drive_io(answered)).await;
+        answered.unwrap_or_else(|| Err(self.driver().timed_out(ANSWER_TIMEOUT)))
     }
 }
 
 impl Owner {
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
-        let state = self.connection.link().lock()?;
-        self.fate.check().map(|()| state)
+        let state = self.connection.driver().lock()?;
+        self.close_reason.check().map(|()| state)
     }
 
     fn begin_close(&self) -> bool {
@@ -116,7 +116,7 @@ impl Drop for Owner {
 
 impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Channel {} to {}", self.number(), self.link().node)
+        write!(f, "Channel {} to {}", self.number(), self.driver().node)
     }
 }
 

@@ -9,7 +9,8 @@ use std::{
 use rmq_protocol::Connection as Protocol;
 use rustls::ClientConnection;
 
-use crate::{Error, tls};
+use super::tls;
+use crate::Error;
 
 const READ_SIZE: usize = 64 << 10;
 

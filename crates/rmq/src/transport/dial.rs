@@ -1,4 +1,4 @@
-//! From settings to an open link. All of it runs on the engine's thread.
+//! From settings to an open connection. All of it runs on the engine's thread.
 
 use std::{io, sync::Arc, time::Instant};
 
@@ -8,13 +8,13 @@ use tokio::{
     time::{timeout, timeout_at},
 };
 
-use super::{Link, State, wire::Wire};
-use crate::{Config, Error, Node, backoff::random, error::ACCESS_REFUSED, mailbox::until};
+use super::{Driver, State, wire::Wire};
+use crate::{Config, Error, Node, backoff::random, error::ACCESS_REFUSED, transport::until};
 
 const NOT_ALLOWED: u16 = 530;
 
 /// Tries each node. If all fail, a node that refused us says more than those that were down.
-pub(crate) async fn dial(config: &Config, role: &str) -> Result<Arc<Link>, Error> {
+pub(crate) async fn dial(config: &Config, role: &str) -> Result<Arc<Driver>, Error> {
     let mut nodes = config.nodes.clone();
     if config.shuffle_nodes {
         random().shuffle(&mut nodes);
@@ -22,12 +22,12 @@ pub(crate) async fn dial(config: &Config, role: &str) -> Result<Arc<Link>, Error
     let (mut unreachable, mut refusals) = (Vec::new(), Vec::new());
     for node in &nodes {
         match dial_node(config, node, role).await {
-            Ok(link) => {
+            Ok(driver) => {
                 unreachable.iter().for_each(|cause| tracing::warn!("Can't connect to {cause}"));
                 for (node, cause) in refusals {
                     tracing::warn!("Can't connect to {node}: {cause}");
                 }
-                return Ok(link);
+                return Ok(driver);
             }
             Err(Error::Connect(cause)) => unreachable.push(cause),
             Err(error) => refusals.push((node, error)),
@@ -41,7 +41,7 @@ pub(crate) async fn dial_node(
     config: &Config,
     node: &Node,
     role: &str,
-) -> Result<Arc<Link>, Error> {
+) -> Result<Arc<Driver>, Error> {
     let failed = |cause: &dyn std::fmt::Display| Error::Connect(format!("{node}: {cause}"));
     let limit = config.connect_timeout;
     let too_slow = format!("no answer within {limit:?}");
@@ -58,20 +58,21 @@ pub(crate) async fn dial_node(
     let protocol = Protocol::new(config.login(role)?, Instant::now());
     let wire = Wire::new(config.tls.as_ref().map(|tls| tls.start(&node.host)).transpose()?);
     let socket = timeout_at(deadline.into(), connect(node, deadline)).await;
-    let link = socket
+    let driver = socket
         .map_err(|_| failed(&too_slow))?
         .and_then(|socket| {
             let state = |shared| State::new(shared, protocol, wire, config.blocked_timeout);
-            Link::start(node.clone(), socket, state)
+            Driver::start(node.clone(), socket, state)
         })
         .map_err(|error| failed(&error))?;
 
-    let handshake = Handshake(&link);
-    let settled = until(&link.shared.changed, || link.lock().map_or(true, |state| state.opened));
+    let handshake = Handshake(&driver);
+    let settled =
+        until(&driver.shared.changed, || driver.lock().map_or(true, |state| state.opened));
     timeout_at(deadline.into(), settled).await.map_err(|_| no_handshake(&too_slow))?;
     drop(handshake);
-    match link.shared.fate.check() {
-        Ok(()) => Ok(link),
+    match driver.shared.close_reason.check() {
+        Ok(()) => Ok(driver),
         Err(Error::ConnectionClosed(reply)) if reply.code == ACCESS_REFUSED => {
             Err(Error::Authentication(reply))
         }
@@ -85,8 +86,8 @@ pub(crate) async fn dial_node(
     }
 }
 
-/// Ends a link that is given up before it opens.
-struct Handshake<'a>(&'a Link);
+/// Ends a connection that is given up before it opens.
+struct Handshake<'a>(&'a Driver);
 
 impl Drop for Handshake<'_> {
     fn drop(&mut self) {

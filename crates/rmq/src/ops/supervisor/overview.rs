@@ -10,16 +10,16 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::link::{Link, Report};
+use super::control_socket::{ControlSocket, Report};
 use crate::metrics;
-use crate::probes::Subject;
+use crate::ops::probes::Subject;
 
 /// Just inside the second that Kubernetes gives a probe, so that it still gets the reason.
 const ANSWER_TIME: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Debug)]
 pub(super) enum State {
-    Up(Link),
+    Up(ControlSocket),
     /// Completes a sentence that starts with the worker.
     Down(String),
 }
@@ -60,7 +60,9 @@ impl Overview {
             tokio::spawn(async move {
                 match state {
                     State::Down(reason) => Some(Err(reason)),
-                    State::Up(link) => timeout(ANSWER_TIME, link.report()).await.ok()?.ok().map(Ok),
+                    State::Up(socket) => {
+                        timeout(ANSWER_TIME, socket.report()).await.ok()?.ok().map(Ok)
+                    }
                 }
             })
         };

@@ -14,8 +14,8 @@ use rmq_protocol::{
 use super::{Channel, wrong_answer};
 use crate::{
     Error,
-    link::{Answer, Post},
-    mailbox::Mailbox,
+    transport::Mailbox,
+    transport::{Answer, ConsumerEvent},
 };
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -47,7 +47,7 @@ impl Channel {
         tag: &str,
         flags: ConsumeFlags,
         arguments: &Table,
-        mailbox: Arc<Mailbox<Post>>,
+        mailbox: Arc<Mailbox<ConsumerEvent>>,
     ) -> Result<(), Error> {
         let consume = basic::Consume {
             queue: short_string("the queue's name", queue)?,
@@ -57,7 +57,7 @@ impl Channel {
             arguments: arguments.to_arguments()?,
             ..Default::default()
         };
-        self.lock()?.slot(self.number())?.consumers.push((tag.into(), mailbox));
+        self.lock()?.channel_state(self.number())?.consumers.push((tag.into(), mailbox));
         self.call(AMQPClass::Basic(Basic::Consume(consume))).await.map(drop)
     }
 
@@ -65,13 +65,13 @@ impl Channel {
     pub(crate) async fn stop_deliveries(
         &self,
         tag: &str,
-    ) -> Result<Option<Arc<Mailbox<Post>>>, Error> {
+    ) -> Result<Option<Arc<Mailbox<ConsumerEvent>>>, Error> {
         let consumer_tag = short_string("the consumer tag", tag)?;
         let cancel = basic::Cancel { consumer_tag, nowait: false };
         self.call(AMQPClass::Basic(Basic::Cancel(cancel))).await?;
 
         let mut state = self.lock()?;
-        let consumers = &mut state.slot(self.number())?.consumers;
+        let consumers = &mut state.channel_state(self.number())?.consumers;
         let ended = consumers.extract_if(.., |(other, _)| *other == tag).last();
         Ok(ended.map(|(_, mailbox)| mailbox))
     }
@@ -82,8 +82,8 @@ impl Channel {
         let mut acked = Vec::new();
         let Some(mailbox) = self.stop_deliveries(tag).await? else { return Ok(acked) };
         let (mut state, tag) = (self.lock()?, Text::from(tag));
-        mailbox.items().retain(|post| match post {
-            Post::Delivery(consumer, incoming) if *consumer == tag => {
+        mailbox.items().retain(|event| match event {
+            ConsumerEvent::Delivery(consumer, incoming) if *consumer == tag => {
                 let requeued =
                     state.protocol.settle(self.number(), incoming.tag, Settlement::Requeue);
                 acked.extend(requeued.is_none().then(|| incoming.clone()));
@@ -112,7 +112,7 @@ impl Channel {
         state.flush();
     }
 
-    /// Leaves an ack to be joined with others, until `flush_at` wait or the keeper's next tick.
+    /// Leaves an ack to be joined with others, until `flush_at` wait or the background task's next tick.
     pub(crate) fn settle_in_bulk(&self, tag: u64, how: Settlement, flush_at: usize) -> bool {
         let Ok(mut state) = self.lock() else { return false };
         let Some(unsent) = state.protocol.settle(self.number(), tag, how) else { return false };

@@ -32,7 +32,7 @@ impl Tls {
             .map_err(|_| Error::Tls(format!("{name:?} is not a valid server name")))?;
         #[allow(
             deprecated,
-            reason = "ring has no post-quantum key exchange, but builds with cc alone"
+            reason = "ring has no event-quantum key exchange, but builds with cc alone"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ClientConfig::builder_with_provider(provider)

@@ -11,7 +11,7 @@ use rmq_protocol::{
 };
 
 use super::{Channel, wrong_answer};
-use crate::{Binding, Error, Exchange, Queue, link::Answer};
+use crate::{Binding, Error, Exchange, Queue, transport::Answer};
 
 /// A queue as the broker reports it.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,0 +1,26 @@
+//! Connections and channels: the sockets, and who reads and writes them.
+
+mod background_io;
+mod block_on;
+mod channel;
+mod channel_state;
+mod connection;
+mod dial;
+mod drive_io;
+mod driver;
+mod mailbox;
+mod state;
+mod tls;
+mod wire;
+
+pub use block_on::block_on_until;
+pub use channel::{Channel, ConsumeFlags, QueueStatus};
+pub use channel_state::ConsumerEvent;
+pub(crate) use channel_state::{Answer, ConfirmResult, Waiter};
+pub use connection::Connection;
+pub(crate) use dial::{dial, dial_node};
+use driver::Shared;
+pub(crate) use driver::{CloseReason, Driver};
+pub use mailbox::{Mailbox, until};
+pub(crate) use state::State;
+pub use tls::Tls;
