@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ._messages import Message
 from ._retry import Retry
 from .consumer import Consumer
-from .exceptions import Reject
+from .exceptions import HandlerTimeout, Reject
 from .producer import Producer
 from .queues.queue_config import Binding, QueueConfig, QueueType
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     'Binding',
     'Consumer',
+    'HandlerTimeout',
     'Message',
     'Producer',
     'QueueConfig',

@@ -22,7 +22,7 @@ RawProperties: TypeAlias = tuple[Any, ...]
 RawDelivery: TypeAlias = tuple[str, int, bool, Text, Text, RawProperties, bytes]
 # exchange, routing key, properties, body
 RawMessage: TypeAlias = tuple[Text, Text, RawProperties, bytes]
-Action: TypeAlias = Literal['ack', 'requeue', 'reject']
+Action: TypeAlias = Literal['ack', 'nack', 'reject']
 
 FaultKind: TypeAlias = Literal[
     'invalid',  # a value that is out of range or past a limit
@@ -282,7 +282,7 @@ class Channel:
         mandatory: bool,
     ) -> Op[None]:
         """Confirmed, on this very channel, as direct reply-to needs."""
-    def settle(self, tag: int, action: Action, multiple: bool) -> None:
+    def settle(self, tag: int, action: Action, multiple: bool, requeue: bool) -> None:
         """An unknown or settled tag, or a closed channel, gives a log record and sends nothing."""
     def close(self) -> Op[None]: ...
 
@@ -346,36 +346,77 @@ class Consumer:
         arguments: Table | None,
         retry: Retry | None,
         batch: tuple[int, float] | None,
+        timeout: float | None,
+        slow_after: float | None,
         initial_backoff: float | None,
         max_backoff: float | None,
     ) -> Consumer: ...
     def own_queues(self) -> list[str]:
         """Those that its retries need."""
-    def subscribe(self, client: Client) -> Subscription:
+    def subscribe(self, client: Client, group: Group | None) -> Subscription:
         """Connects, declares and reconnects in the background, until `close`."""
-    def rehearse(
+    def simulate(
         self, body: Body, routing_key: Text | None, properties: BasicProperties | None
     ) -> Subscription:
-        """A subscription with no broker, which holds one job. See `Session.rehearsed`."""
+        """A subscription with no broker, which holds one job. See `Session.simulated`."""
+
+@final
+class Group:
+    """Subscriptions that stop together. The limits are staggered by the worker's number."""
+
+    def __new__(
+        cls,
+        shutdown_timeout: float,
+        max_messages: int | None,
+        max_memory: int | None,
+        worker: int,
+        workers: int,
+    ) -> Group: ...
+    @property
+    def is_stopping(self) -> bool: ...
+    @property
+    def stuck(self) -> str | None:
+        """The message on which a handler ignored its timeout, which stops the group."""
+    @property
+    def outlasted(self) -> list[str]:
+        """The messages whose handlers were still running at the shutdown timeout."""
+    def close(self, limit: float) -> Op[None]:
+        """Stops all, and waits until they have disconnected."""
+    def exit_if_stuck(self, after: float) -> None:
+        """Once it has closed with a handler still running, acts as `exit_later`."""
+
+def exit_later(after: float) -> None:
+    """Ends the process with status 1 after so many seconds, whoever holds the GIL."""
 
 @final
 class Subscription:
-    """Hands out jobs to any number of workers. The caller runs at most `concurrency` at once."""
+    """Hands out jobs, at most `concurrency` at once."""
 
+    @property
+    def is_stopped(self) -> bool: ...
+    @property
+    def is_closed(self) -> bool: ...
     def take(self) -> Job | None:
-        """The next job if one is ready. Raises when the subscription has failed for good."""
+        """The next job if one is ready."""
     def wait(self, timeout: float) -> Op[None]:
         """Ends when `take` may have a job, on `wake` or `stop`, or after the timeout."""
+    def next_timeout(self, timeout: float) -> Op[int | None]:
+        """The id of a job that has run out of time, and again when it is abandoned."""
     def wake(self) -> None: ...
     def stop(self) -> None:
         """Hands out no more jobs. Running ones can still be settled."""
+    def abort(self) -> None:
+        """Like `stop`, but `close` won't wait for running jobs."""
     def close(self) -> Op[None]:
-        """Sends the last settlements and disconnects, which requeues the rest. Bounded."""
+        """Waits for running jobs and disconnects. Raises if the subscription had failed."""
 
 @final
 class Job:
-    """One call of the handler. End it with exactly one of `done`, `failed` and `abandon`."""
+    """One call of the handler. The first of `done`, `failed`, `interrupted` and `fatal` ends it."""
 
+    @property
+    def id(self) -> int:
+        """Above 0, and unique in the process."""
     @property
     def session_id(self) -> int:
         """Changes at each reconnection."""
@@ -388,8 +429,26 @@ class Job:
         """The handler returned: acks what is unsettled for a batch or with `ack_on_return`."""
     def failed(self, error_type: str, message: str, traceback: str, reject: bool) -> None:
         """The handler raised: retries, parks or nacks what is unsettled, or splits a batch."""
-    def abandon(self) -> None:
+    def interrupted(self) -> None:
         """The worker is ending: what is unsettled goes back to the queue at `close`."""
+    def fatal(self) -> None:
+        """Likewise, but the handler is what ends it, which counts as a crash."""
+    def log_fields(self) -> dict[str, object]: ...
+    def begin_transaction(self) -> None:
+        """Its settlements now wait for its end, and an ack counts only with `done`."""
+    def is_refused(self) -> bool:
+        """Whether a nack or a reject is waiting."""
+    def wait_for(self, what: str) -> None:
+        """Until the next transaction its time doesn't run, and the probes say why."""
+    def is_out_of_time(self) -> bool: ...
+    def is_abandoned(self) -> bool:
+        """Whether the engine has failed its messages without waiting for it."""
+    def set_stack(self, stack: str) -> None:
+        """For the traceback, should the engine have to fail it."""
+    def enter_handler(self, thread: int) -> None: ...
+    def leave_handler(self) -> None: ...
+    def interrupt(self, exception: type[BaseException]) -> None:
+        """Raises it once in the thread that has entered the handler, if one has."""
 
 @final
 class Session:
@@ -397,12 +456,12 @@ class Session:
 
     @property
     def channel(self) -> Channel | None:
-        """The consuming channel; None in a rehearsal. Settle through the session instead."""
+        """The consuming channel; None in a simulation. Settle through the session instead."""
     @property
     def connection(self) -> Connection | None: ...
-    def settle(self, tag: int, action: Action, multiple: bool) -> None:
+    def settle(self, tag: int, action: Action, multiple: bool, requeue: bool) -> None:
         """Like `Channel.settle`, but a reject is parked where the consumer has retries."""
-    def rehearsed(self) -> Literal['ack', 'requeue', 'retry', 'dead_letter', 'unsettled']: ...
+    def simulated(self) -> Literal['ack', 'requeue', 'retry', 'dead_letter', 'unsettled']: ...
 
 @final
 class Backoff:
@@ -414,9 +473,10 @@ class Backoff:
 def decode_properties(wire: bytes) -> RawProperties: ...
 def encode_table(table: Table) -> bytes: ...
 def decode_table(wire: bytes) -> dict[Any, Any]: ...
-def take_logs() -> list[tuple[int, str, float]] | None:
-    """The engine's records since the last call: level, text and time. None is the cheap case."""
+def take_logs() -> list[tuple[int, str, float, list[tuple[str, Any]]]] | None:
+    """The records since the last call: level, text, time and fields. None is the cheap case."""
 
+def enable_debug_logs(enabled: bool) -> None: ...
 def metrics_text() -> str: ...
 def set_outbox_backlog(database: str, rows: int, oldest_age: float) -> None: ...
 
@@ -440,6 +500,7 @@ class Supervisor:
         processes: int,
         max_backoff: float,
         grace: float,
+        recycles: bool,
     ) -> Supervisor: ...
     def serve_probes(self, host: str, port: int) -> Probes: ...
     def start(self) -> None: ...

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from . import _native
+from ._durations import to_seconds
 from ._faults import translated
 
 
@@ -21,7 +22,7 @@ class Retry:
     def __init__(self, delays: Iterable[float | timedelta], *, max_crashes: int = 3) -> None:
         if isinstance(delays, str | bytes) or not isinstance(delays, Iterable):
             raise TypeError(f'delays must be a list of seconds, such as [1, 10], not {delays!r}')
-        object.__setattr__(self, 'delays', tuple(map(_seconds, delays)))
+        object.__setattr__(self, 'delays', tuple(map(to_seconds, delays)))
         object.__setattr__(self, 'max_crashes', max_crashes)
         self._to_engine()
 
@@ -37,14 +38,10 @@ class Retry:
     ) -> Retry:
         with translated():
             delays = _native.Retry.exponential_delays(
-                retries, _seconds(first), factor, _seconds(cap)
+                retries, to_seconds(first), factor, to_seconds(cap)
             )
         return cls(delays, max_crashes=max_crashes)
 
     def _to_engine(self) -> _native.Retry:
         with translated():
             return _native.Retry(self.delays, self.max_crashes)
-
-
-def _seconds(delay: float | timedelta) -> float:
-    return delay.total_seconds() if isinstance(delay, timedelta) else delay

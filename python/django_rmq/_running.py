@@ -1,4 +1,4 @@
-"""Runs consumers side by side until a signal, or until one of them dies."""
+"""Runs consumers side by side until a signal, a limit, or the failure of one of them."""
 
 import os
 import signal
@@ -10,16 +10,21 @@ from contextlib import contextmanager
 from django import db
 from django.core.management import CommandError
 
+from ._consuming.worker import current_group
 from ._logs import logger
+from ._native import Group
+from ._waiting import wait
 from .consumer import Consumer
 
 _STOP_CHECK = 0.25
-# An idle consumer notices the stop and disconnects within this, whatever the timeout.
-_DISCONNECT_TIME = 1.0
+# The most that the engine takes to disconnect, once the handlers have ended.
+_CLOSE_TIME = 10.0
+# For a thread to end after its consumer has disconnected.
+_THREAD_END_TIME = 1.0
 
 
-class ShutdownTimeout(CommandError):
-    """Handlers are still running, on daemon threads."""
+class HandlersStillRunning(CommandError):
+    """They are on daemon threads."""
 
 
 @contextmanager
@@ -48,11 +53,12 @@ def stop_on_signals(stop: threading.Event, *, second_exits: bool = True) -> Iter
 
 
 def run_consumers(
-    consumers: Sequence[Consumer], stop: threading.Event, shutdown_timeout: float
+    consumers: Sequence[Consumer], stop: threading.Event, group: Group, shutdown_timeout: float
 ) -> None:
     deaths: list[tuple[Consumer, BaseException]] = []
 
     def consume(consumer: Consumer) -> None:
+        current_group.set(group)
         try:
             consumer.consume(stop_event=stop)
         except BaseException as error:
@@ -68,22 +74,29 @@ def run_consumers(
     for thread in threads:
         thread.start()
     for thread in threads:
-        while thread.is_alive() and not stop.is_set():
+        while thread.is_alive() and not stop.is_set() and not group.is_stopping:
             thread.join(_STOP_CHECK)
 
-    if stop.is_set():
+    if stop.is_set() or group.is_stopping:
         logger.info('Stopping: running handlers have %g s to finish', shutdown_timeout)
-    deadline = time.monotonic() + max(shutdown_timeout, _DISCONNECT_TIME)
+    stop.set()
+    deadline = time.monotonic() + shutdown_timeout
+    wait(group.close(shutdown_timeout + _CLOSE_TIME))
+    # A subclass's `consume` may have work of its own to finish, unless time is up anyway.
+    deadline = max(0 if group.stuck else deadline, time.monotonic() + _THREAD_END_TIME)
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
 
     problems = [f'The consumer of {each.queue!r} died: {error!r}.' for each, error in deaths]
-    late = [repr(each.queue) for thread, each in threads.items() if thread.is_alive()]
-    if late:
+    alive = [repr(each.queue) for thread, each in threads.items() if thread.is_alive()]
+    if group.stuck:
+        problems.append(f'A handler ignored its timeout on {group.stuck}, so this worker stopped.')
+    if late := group.outlasted or ([] if group.stuck else alive):
         problems.append(
             f'Handlers of {", ".join(late)} were still running after --shutdown-timeout '
             f'{shutdown_timeout:g}. Their messages go back to the queue.'
         )
-        raise ShutdownTimeout(' '.join(problems))
+    if group.stuck or late:
+        raise HandlersStillRunning(' '.join(problems))
     if deaths:
         raise CommandError(' '.join(problems)) from deaths[0][1]

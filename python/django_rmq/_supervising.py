@@ -25,9 +25,9 @@ _MAX_BACKOFF_WITH_RELOAD = 4.0
 _LOG_CHECK = 0.25
 
 
-def join_supervisor(consumers: int, shutdown_timeout: float) -> bool:
-    """False unless this process is a worker."""
-    return _native.join_supervisor(consumers, shutdown_timeout + _EXIT_TIME) is not None
+def join_supervisor(consumers: int, shutdown_timeout: float) -> int | None:
+    """The worker's number, or None unless this process is a worker."""
+    return _native.join_supervisor(consumers, shutdown_timeout + _EXIT_TIME)
 
 
 def supervise(
@@ -36,6 +36,7 @@ def supervise(
     *,
     shutdown_timeout: float,
     reload: bool,
+    recycles: bool,
     listen: str | None,
     announce: Callable[[str], object],
 ) -> None:
@@ -47,6 +48,7 @@ def supervise(
         processes,
         _MAX_BACKOFF_WITH_RELOAD if reload else _MAX_BACKOFF,
         shutdown_timeout + _EXIT_TIME,
+        recycles,
     )
     with _signals_to(supervisor), listening(listen, announce, supervisor=supervisor):
         if stop.is_set():  # by a signal that came before these handlers

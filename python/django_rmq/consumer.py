@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar
 
 from django.apps import apps
@@ -11,8 +12,9 @@ from pika.spec import Basic, BasicProperties
 
 from . import _native
 from ._consuming.handler import Handler
-from ._consuming.worker import Worker
+from ._consuming.worker import Worker, current_group
 from ._databases import require_app, require_database
+from ._durations import to_seconds
 from ._faults import translated
 from ._logs import logger
 from ._messages import Delivery
@@ -35,6 +37,9 @@ _Many = TypeVar('_Many', bound=Callable[[list[Delivery]], object])
 class Consumer:
     """A queue and its one handler. It opens nothing until `consume`."""
 
+    # Seconds until a call with no timeout gets a warning. None is the engine's five minutes.
+    _slow_after: float | None = None
+
     def __init__(
         self,
         queue: QueueConfig | str,
@@ -49,6 +54,7 @@ class Consumer:
         retry: Retry | None = None,
         deduplicate: bool = False,
         database: str = DEFAULT_DB_ALIAS,
+        timeout: float | timedelta | None = None,
     ) -> None:
         if retry is not None and not isinstance(retry, Retry):
             raise TypeError(f'retry must be a Retry, such as Retry(delays=[1, 10]), not {retry!r}')
@@ -64,6 +70,7 @@ class Consumer:
         self._retry = retry
         self._deduplicate = deduplicate
         self._database = database
+        self._timeout = None if timeout is None else to_seconds(timeout)
         self._handler: Handler | None = None
         self._to_engine(None)  # wrong options fail here, and not in the worker
 
@@ -112,10 +119,12 @@ class Consumer:
         try:
             self._check_inbox()
             client = get_connection_manager(self._using)._client
-            subscription = self._to_engine(self._handler).subscribe(client)
+            with translated():
+                subscription = self._to_engine(self._handler).subscribe(client, current_group.get())
             Worker(self, self._handler, client, subscription, stop_event).run()
         except (Exception, SystemExit) as error:
-            logger.exception('The consumer of %r has stopped: %r', self.queue, error)
+            fields = {'queue': self.queue}
+            logger.exception('The consumer of %r has stopped: %r', self.queue, error, extra=fields)
             raise
 
     def _register(self, handler: Handler) -> None:
@@ -152,6 +161,8 @@ class Consumer:
                 arguments=self._arguments,
                 retry=None if self._retry is None else self._retry._to_engine(),
                 batch=None if handler is None else handler.batch,
+                timeout=self._timeout,
+                slow_after=self._slow_after,
                 initial_backoff=self._initial_backoff,
                 max_backoff=self._max_backoff,
             )

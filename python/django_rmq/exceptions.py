@@ -2,7 +2,7 @@ from typing import Any
 
 from pika.exceptions import AMQPConnectionError, AMQPError
 
-__all__ = ['BatchPublishError', 'PublishTimeout', 'Reject']
+__all__ = ['BatchPublishError', 'HandlerTimeout', 'PublishTimeout', 'Reject']
 
 
 class _Failure(Exception):
@@ -61,3 +61,7 @@ class BatchPublishError(_Failure, AMQPError):
 
 class Reject(Exception):
     """Raise it in a handler to dead-letter the message now, with no retry."""
+
+
+class HandlerTimeout(Exception):
+    """The handler ran for longer than its consumer's `timeout`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,8 +11,10 @@ from asgiref.sync import async_to_sync
 from pika.spec import BasicProperties
 
 from . import _publishing
+from ._calls import Call
 from ._capturing import CapturingPublisher, Published
 from ._consuming.dispatch import dispatcher_class
+from ._consuming.watchdog import Watchdog
 from ._faults import translated
 from ._handles.events import Events
 from ._logs import forward_logs
@@ -56,17 +58,18 @@ def deliver(
     client = get_connection_manager(consumer.using)._client
     events = Events()
     with translated():
-        subscription = consumer._to_engine(handler).rehearse(body, routing_key, properties)
-        job = subscription.take()
-    assert job is not None  # a rehearsal always holds one
-    session = job.session
+        subscription = consumer._to_engine(handler).simulate(body, routing_key, properties)
     dispatcher = dispatcher_class(consumer)(consumer, handler, client, events, subscription.stop)
-    try:
+    job = subscription.take()
+    assert job is not None  # a simulation always holds one
+    with ExitStack() as running:
+        running.callback(Call(job).end)
+        running.callback(job.interrupted)
+        if consumer._timeout is not None:
+            report = dispatcher.report_abandoned
+            running.enter_context(Watchdog(consumer.queue, subscription, lambda: False, report))
         # Through async_to_sync, the ORM calls of an async handler come back to this thread.
         error = async_to_sync(dispatcher.arun)(job) if handler.is_async else dispatcher.run(job)
-    except BaseException:
-        job.abandon()
-        raise
     events.run_due()  # an ack may be waiting in add_callback_threadsafe
     forward_logs()
-    return Outcome(session.rehearsed(), error)
+    return Outcome(job.session.simulated(), error)

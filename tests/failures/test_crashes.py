@@ -143,7 +143,7 @@ def test_a_connection_lost_during_the_fetch_is_no_crash(
     with consuming(consumer):
         wait_until(lambda: handled or (exists(witness, dead) and depth(witness, dead)))
     assert handled == [body]
-    assert proxy.counters().accepted == 2
+    assert proxy.counters().accepted == 3  # two to consume, and one to publish
 
 
 def test_a_requeue_is_no_crash_and_holds_up_nothing(queue, witness, consuming):

@@ -109,8 +109,7 @@ def test_deliveries_are_counted_by_outcome_under_any_queue_name(project, witness
     assert script.wait() == 0, script.output
 
     metrics = Metrics(script.stdout)
-    # Crash protection sets the redelivered message aside, which is a second requeue.
-    expected = {'acked': 2, 'requeued': 2, 'rejected': 0, 'retried': 1, 'parked': 1}
+    expected = {'acked': 2, 'requeued': 1, 'rejected': 0, 'retried': 1, 'parked': 1}
     assert expected == {
         each: metrics.sum('rmq_deliveries_total', queue=queue, outcome=each) for each in expected
     }

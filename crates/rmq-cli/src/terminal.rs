@@ -10,11 +10,17 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::retry_on_intr,
 };
+use tracing_subscriber::fmt::format::debug_fn;
 
 use crate::exit::{Outcome, Problem};
 
 pub fn show_logs() {
     tracing_subscriber::fmt()
+        // Each text says what the record's other fields do.
+        .fmt_fields(debug_fn(|line, field, text| match field.name() {
+            "message" => write!(line, "{text:?}"),
+            _ => Ok(()),
+        }))
         .with_max_level(tracing::Level::WARN)
         .without_time()
         .with_target(false)

@@ -48,6 +48,16 @@ impl Acks {
         true
     }
 
+    /// Like `settle`, with a `basic.reject`.
+    pub fn reject(&mut self, channel: u16, tag: u64, requeue: bool, out: &mut BytesMut) -> bool {
+        let is_unsettled = self.unsettled.remove(&tag);
+        if is_unsettled {
+            let reject = basic::AMQPMethod::Reject(basic::Reject { delivery_tag: tag, requeue });
+            frame::put_control(out, channel, AMQPClass::Basic(reject));
+        }
+        is_unsettled
+    }
+
     /// One `multiple` ack covers the tags below the lowest unsettled one, and no others.
     pub fn flush(&mut self, channel: u16, out: &mut BytesMut) {
         if self.unsent.is_empty() {

@@ -204,6 +204,13 @@ impl Connection {
         Some(state.acks.unsent())
     }
 
+    /// Like `settle`, with a `basic.reject` in place of a `basic.nack`. From RabbitMQ 4.3, only a
+    /// reject counts towards a queue's delivery limit.
+    pub fn reject(&mut self, channel: u16, tag: u64, requeue: bool) -> Option<usize> {
+        let state = self.channels.get_mut(&channel).filter(|state| !state.closing)?;
+        state.acks.reject(channel, tag, requeue, &mut self.output).then(|| state.acks.unsent())
+    }
+
     pub fn unsettled_up_to(&self, channel: u16, tag: u64) -> Vec<u64> {
         self.channels.get(&channel).map(|it| it.acks.unsettled_up_to(tag)).unwrap_or_default()
     }

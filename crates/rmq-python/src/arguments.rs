@@ -66,11 +66,11 @@ pub fn timeout(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }
 
-pub fn settlement(action: &str) -> PyResult<Settlement> {
+pub fn settlement(action: &str, requeue: bool) -> PyResult<Settlement> {
     match action {
         "ack" => Ok(Settlement::Ack),
-        "requeue" => Ok(Settlement::Requeue),
-        "reject" => Ok(Settlement::Reject),
-        _ => Err(invalid("the action", "must be ack, requeue or reject")),
+        "nack" => Ok(Settlement::Nack { requeue }),
+        "reject" => Ok(Settlement::Reject { requeue }),
+        _ => Err(invalid("the action", "must be ack, nack or reject")),
     }
 }

@@ -227,8 +227,8 @@ impl Channel {
         Ok(Op::new(async move { front::publish_on(&channel, &publish, PUBLISH_TIMEOUT).await }))
     }
 
-    fn settle(&self, tag: &Any, action: &str, multiple: bool) -> PyResult<()> {
-        self.0.settle(whole("delivery_tag", tag)?, settlement(action)?, multiple);
+    fn settle(&self, tag: &Any, action: &str, multiple: bool, requeue: bool) -> PyResult<()> {
+        self.0.settle(whole("delivery_tag", tag)?, settlement(action, requeue)?, multiple);
         Ok(())
     }
 

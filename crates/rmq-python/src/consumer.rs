@@ -5,6 +5,7 @@ use crate::{
     arguments::{Any, seconds, whole, wrong_type},
     client::Client,
     fault::{invalid, raise},
+    group::Group,
     messages::message,
     queue::queue_spec,
     subscription::Subscription,
@@ -50,7 +51,7 @@ impl Consumer {
     #[new]
     #[pyo3(signature = (
         queue, *, handler_name, prefetch, concurrency, ack_on_return, arguments, retry, batch,
-        initial_backoff, max_backoff,
+        timeout, slow_after, initial_backoff, max_backoff,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
@@ -62,6 +63,8 @@ impl Consumer {
         arguments: Option<&Any>,
         retry: Option<&Retry>,
         batch: Option<(Any, Any)>,
+        timeout: Option<&Any>,
+        slow_after: Option<&Any>,
         initial_backoff: Option<&Any>,
         max_backoff: Option<&Any>,
     ) -> PyResult<Self> {
@@ -69,8 +72,8 @@ impl Consumer {
         let batch = batch.map(|(size, wait)| -> PyResult<_> {
             Ok((whole::<u16>("the batch size", &size)?.into(), seconds("the batch's wait", &wait)?))
         });
+        let defaults = Options::new(queue_spec(queue)?);
         let options = Options {
-            queue: queue_spec(queue)?,
             handler_name,
             prefetch: whole("prefetch_count", prefetch)?,
             concurrency: whole::<u16>("concurrency", concurrency)?.into(),
@@ -78,8 +81,11 @@ impl Consumer {
             arguments: tables::arguments(arguments)?,
             retry: retry.map(|retry| retry.0.clone()),
             batch: batch.transpose()?,
+            timeout: time("timeout", timeout)?,
+            slow_after: time("slow_after", slow_after)?.unwrap_or(defaults.slow_after),
             initial_backoff: time("reconnect_initial_backoff", initial_backoff)?,
             max_backoff: time("reconnect_max_backoff", max_backoff)?,
+            queue: defaults.queue,
         };
         options.check().map_err(raise)?;
         Ok(Self(options))
@@ -89,11 +95,13 @@ impl Consumer {
         self.0.own_queues().iter().map(|queue| queue.name().into()).collect()
     }
 
-    fn subscribe(&self, client: &Client) -> PyResult<Subscription> {
-        front::Subscription::start(client.0.clone(), self.0.clone()).map(Into::into).map_err(raise)
+    fn subscribe(&self, client: &Client, group: Option<&Group>) -> PyResult<Subscription> {
+        let group = group.map_or_else(Default::default, |group| group.0.clone());
+        let started = front::Subscription::start(client.0.clone(), self.0.clone(), &group);
+        started.map(Into::into).map_err(raise)
     }
 
-    fn rehearse(
+    fn simulate(
         &self,
         body: &Any,
         routing_key: Option<&Any>,
@@ -101,6 +109,6 @@ impl Consumer {
     ) -> PyResult<Subscription> {
         let route = Route::new("", self.0.queue.clone()).map_err(raise)?;
         let publish = route.prepare(message(body, routing_key, properties)?).map_err(raise)?;
-        front::Subscription::rehearse(self.0.clone(), &publish).map(Into::into).map_err(raise)
+        front::Subscription::simulate(self.0.clone(), &publish).map(Into::into).map_err(raise)
     }
 }

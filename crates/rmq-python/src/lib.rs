@@ -7,6 +7,8 @@ mod client;
 mod consumer;
 mod dead_letters;
 mod fault;
+mod group;
+mod job;
 mod logs;
 mod mailbox;
 mod messages;
@@ -30,7 +32,9 @@ mod _native {
         consumer::{Consumer, Retry},
         dead_letters::{DeadLetter, DeadLetters, Pass, Progress},
         fault::{EngineError, Fault},
-        logs::take_logs,
+        group::{Group, exit_later},
+        job::Job,
+        logs::{enable_debug_logs, take_logs},
         mailbox::Mailbox,
         messages::decode_properties,
         op::{Bell, Op},
@@ -38,7 +42,7 @@ mod _native {
         plan::Recorder,
         producer::{Batch, Producer},
         queue::Queue,
-        subscription::{Job, Session, Subscription},
+        subscription::{Session, Subscription},
         tables::{decode_table, encode_table},
     };
 

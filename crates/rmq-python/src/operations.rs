@@ -62,9 +62,11 @@ impl Supervisor {
         processes: usize,
         max_backoff: f64,
         grace: f64,
+        recycles: bool,
     ) -> Self {
         let (max_backoff, grace) = (timeout(max_backoff), timeout(grace));
-        let options = SupervisorOptions { program, arguments, processes, max_backoff, grace };
+        let options =
+            SupervisorOptions { program, arguments, processes, max_backoff, grace, recycles };
         Self(front::Supervisor::new(options))
     }
 

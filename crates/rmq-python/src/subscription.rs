@@ -1,116 +1,77 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use pyo3::{
-    prelude::*,
-    types::{PyBytes, PyTuple},
+use pyo3::prelude::*;
+use rmq::{
+    Error,
+    front::{self, Simulated, within},
 };
-use rmq::front::{self, Failure, Received, Rehearsed, lock};
 
 use crate::{
-    arguments::{Any, from_text, settlement, whole},
+    arguments::{self, Any, settlement, whole},
     channel::{Channel, Connection},
-    fault::raise,
-    messages::raw_properties,
+    job::Job,
+    logs::Fallback,
     op::Op,
 };
 
 #[pyclass(frozen, module = "django_rmq._native")]
-pub struct Subscription(Arc<front::Subscription>);
+pub struct Subscription {
+    engine: Arc<front::Subscription>,
+    _logs: Fallback,
+}
 
 impl From<front::Subscription> for Subscription {
     fn from(engine: front::Subscription) -> Self {
-        Self(Arc::new(engine))
+        Self { engine: Arc::new(engine), _logs: Fallback::new() }
     }
 }
 
 #[pymethods]
 impl Subscription {
-    fn take(&self) -> PyResult<Option<Job>> {
-        Ok(self.0.take().map_err(raise)?.map(|job| Job {
-            session: job.session().clone(),
-            deliveries: job.deliveries().to_vec(),
-            unended: Mutex::new(Some(job)),
-        }))
+    #[getter]
+    fn is_stopped(&self) -> bool {
+        self.engine.is_stopped()
+    }
+
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.engine.is_closed()
+    }
+
+    fn take(&self) -> Option<Job> {
+        self.engine.try_next_job().map(Job::from)
     }
 
     fn wait(&self, timeout: f64) -> Op {
-        let engine = self.0.clone();
-        Op::plain(async move { engine.wait(Some(crate::arguments::timeout(timeout))).await })
+        let (engine, limit) = (self.engine.clone(), arguments::timeout(timeout));
+        Op::plain(async move { within(limit, engine.wait()).await.unwrap_or(()) })
+    }
+
+    fn next_timeout(&self, timeout: f64) -> Op {
+        let (engine, limit) = (self.engine.clone(), arguments::timeout(timeout));
+        Op::new(async move { Ok::<_, Error>(within(limit, engine.next_timeout()).await.flatten()) })
     }
 
     fn wake(&self) {
-        self.0.wake();
+        self.engine.wake();
     }
 
     fn stop(&self) {
-        self.0.stop();
+        self.engine.stop();
+    }
+
+    fn abort(&self) {
+        self.engine.abort();
     }
 
     fn close(&self) -> Op {
-        let engine = self.0.clone();
-        Op::plain(async move { engine.close().await })
+        let engine = self.engine.clone();
+        Op::new(async move { engine.close().await })
     }
 }
 
 #[pyclass(frozen, module = "django_rmq._native")]
-pub struct Job {
-    session: Arc<front::Session>,
-    deliveries: Vec<Arc<Received>>,
-    unended: Mutex<Option<front::Job>>,
-}
-
-impl Job {
-    fn end(&self) -> Option<front::Job> {
-        lock(&self.unended).take()
-    }
-
-    fn raw<'py>(&self, py: Python<'py>, it: &Received) -> PyResult<Bound<'py, PyTuple>> {
-        let consumer = from_text(py, self.session.consumer_tag());
-        let (exchange, key) = (from_text(py, &it.exchange), from_text(py, &it.routing_key));
-        let (properties, body) = (raw_properties(py, &it.properties)?, PyBytes::new(py, &it.body));
-        (consumer, it.tag, it.redelivered, exchange, key, properties, body).into_pyobject(py)
-    }
-}
-
-#[pymethods]
-impl Job {
-    #[getter]
-    fn session_id(&self) -> u64 {
-        self.session.id()
-    }
-
-    #[getter]
-    fn session(&self) -> Session {
-        Session(self.session.clone())
-    }
-
-    fn delivery<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        self.raw(py, &self.deliveries[0])
-    }
-
-    fn deliveries<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
-        self.deliveries.iter().map(|it| self.raw(py, it)).collect()
-    }
-
-    fn done(&self) {
-        if let Some(job) = self.end() {
-            job.done();
-        }
-    }
-
-    fn failed(&self, error_type: String, message: String, traceback: String, reject: bool) {
-        if let Some(job) = self.end() {
-            job.failed(&Failure { kind: error_type, message, traceback, reject });
-        }
-    }
-
-    fn abandon(&self) {
-        self.end();
-    }
-}
-
-#[pyclass(frozen, module = "django_rmq._native")]
-pub struct Session(Arc<front::Session>);
+pub struct Session(pub Arc<front::Session>);
 
 #[pymethods]
 impl Session {
@@ -124,18 +85,18 @@ impl Session {
         self.0.channel().map(|channel| Connection::own(channel.connection().clone()))
     }
 
-    fn settle(&self, tag: &Any, action: &str, multiple: bool) -> PyResult<()> {
-        self.0.settle(whole("delivery_tag", tag)?, settlement(action)?, multiple);
+    fn settle(&self, tag: &Any, action: &str, multiple: bool, requeue: bool) -> PyResult<()> {
+        self.0.settle(whole("delivery_tag", tag)?, settlement(action, requeue)?, multiple);
         Ok(())
     }
 
-    fn rehearsed(&self) -> &'static str {
-        match self.0.rehearsed() {
-            Rehearsed::Unsettled => "unsettled",
-            Rehearsed::Ack => "ack",
-            Rehearsed::Requeue => "requeue",
-            Rehearsed::Retry => "retry",
-            Rehearsed::DeadLetter => "dead_letter",
+    fn simulated(&self) -> &'static str {
+        match self.0.simulated() {
+            Simulated::Unsettled => "unsettled",
+            Simulated::Ack => "ack",
+            Simulated::Requeue => "requeue",
+            Simulated::Retry => "retry",
+            Simulated::DeadLetter => "dead_letter",
         }
     }
 }

@@ -19,7 +19,9 @@ use std::{
 
 use crate::{
     BatchError, CancellationToken, Config, Delivery, Error, HandlerError, Message, PublishError,
-    QueueSpec, Retry, Text, Value, consume::Subscription, service::conclude,
+    QueueSpec, Retry, Text, Value,
+    consume::{Group, Limits, Subscription},
+    service::conclude,
     transport::block_on_until,
 };
 
@@ -125,6 +127,7 @@ impl ConsumerBuilder {
         ack_on_return(ack: bool),
         argument(key: impl Into<Text>, value: impl Into<Value>),
         retry(retry: Retry),
+        timeout(limit: Duration),
         backoff(initial: Duration, max: Duration),
         before_dispatch(hook: impl Fn(&Delivery) + Send + Sync + 'static),
     );
@@ -158,30 +161,27 @@ fn run(
     stop: &CancellationToken,
     handler: impl Fn(Vec<Delivery>) -> Result<(), HandlerError> + Sync,
 ) -> Result<(), Error> {
-    let subscription = Subscription::start(settings.client.clone(), settings.options.clone())?;
+    let (client, group) = (settings.client.clone(), Group::new(Limits::default(), stop));
+    let subscription = Subscription::start(client, settings.options.clone(), &group)?;
     let work = || {
-        while !stop.is_cancelled() && !subscription.is_stopped() {
-            let Some(job) = subscription.take()? else {
-                wait(stop.run_until_cancelled(subscription.wait(None)));
-                continue;
-            };
+        while let Some(job) = subscription.try_next_job().or_else(|| wait(subscription.next_job()))
+        {
             let result = catch_unwind(AssertUnwindSafe(|| handler(settings.dispatch(&job))));
-            conclude(job, &settings.options, result);
+            conclude(job, &settings.options, Some(result));
         }
-        Ok(())
     };
-    // A failure of the subscription reaches every worker, so this thread's result stands for all.
-    let result = thread::scope(|scope| {
-        for _ in 1..settings.options.concurrency {
-            if let Err(error) = thread::Builder::new().spawn_scoped(scope, work) {
-                subscription.stop();
-                let problem =
-                    format!("needs more threads than the system gives ({error}): lower it");
-                return Err(crate::InvalidInput::new("concurrency", problem).into());
-            }
+    thread::scope(|scope| {
+        let mut others = 1..settings.options.concurrency;
+        let started =
+            others.try_for_each(|_| thread::Builder::new().spawn_scoped(scope, work).map(drop));
+        if started.is_ok() {
+            work();
         }
-        work()
-    });
-    wait(subscription.close());
-    result
+        let closed = wait(subscription.close());
+        started.map_err(|error| {
+            let problem = format!("needs more threads than the system gives ({error}): lower it");
+            crate::InvalidInput::new("concurrency", problem)
+        })?;
+        closed
+    })
 }

@@ -58,6 +58,9 @@ pub enum Error {
     Blocked { reason: String, waited: Duration },
     #[error("handlers were still running {0:?} after the stop, so their messages will come again")]
     ShutdownTimeout(Duration),
+    /// The text names the message and its queue.
+    #[error("a handler ignores its timeout, and is still running {0}")]
+    HandlerStuck(String),
     /// A bug in this crate.
     #[error("internal error: {0}")]
     Internal(String),

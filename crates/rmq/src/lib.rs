@@ -58,13 +58,16 @@ pub use transport::{Channel, QueueStatus, Tls};
 #[doc(hidden)]
 pub mod front {
     pub use rmq_protocol::{
-        Incoming, MAX_BODY, MAX_NESTING, MAX_PROPERTIES, Publish, Settlement, escape_prose,
+        Incoming, MAX_BODY, MAX_NESTING, MAX_PROPERTIES, Publish, escape_prose,
     };
 
     pub use crate::{
         backoff::Backoff,
         config::parse_url,
-        consume::{Job, Options, Received, Rehearsed, Session, Subscription},
+        consume::{
+            Group, Job, JobId, Limits, Options, Outcome, Received, Session, Simulated, StopReason,
+            Subscription,
+        },
         ops::supervisor::{Supervisor, SupervisorOptions, join_supervisor},
         process::{PerProcess, Process},
         publish::{Batch, Pipeline, Route, publish_on, send},
@@ -73,6 +76,8 @@ pub mod front {
         topology::plan::{
             Change, Definitions, Finding, MAX_DEFINITIONS, Object, Plan, Planner, Step,
         },
-        transport::{Connection, ConsumeFlags, ConsumerEvent, Mailbox, block_on_until, until},
+        transport::{
+            Connection, ConsumeFlags, ConsumerEvent, Mailbox, Settlement, block_on_until, until,
+        },
     };
 }

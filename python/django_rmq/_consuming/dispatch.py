@@ -13,12 +13,13 @@ from asgiref.sync import sync_to_async
 from pika.spec import Basic, BasicProperties
 
 from .. import _tracing
+from .._calls import Call, as_utf8, running
 from .._handles.events import Events
 from .._handles.handler_channel import HandlerChannel
 from .._logs import logger
 from .._messages import to_delivery
 from .._native import Client, Job
-from ..exceptions import Reject
+from ..exceptions import HandlerTimeout, Reject
 from ..signals import handler_failed
 from .handler import Handler
 
@@ -32,7 +33,7 @@ class Dispatcher:
     """`run` and `arun` return the handler's exception, if any.
 
     What they raise (`SystemExit`, say) is the worker's end and not the message's fault, and the
-    caller must then abandon the job.
+    caller must then pass it to `end_unhandled`.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Dispatcher:
         self._handler = handler
         self._func = handler.func
         self._is_batch = handler.batch is not None
+        self._timeout = consumer._timeout
         self._client = client
         self._events = events
         self._stop = stop
@@ -63,7 +65,7 @@ class Dispatcher:
     def run(self, job: Job) -> BaseException | None:
         arguments = self._arguments(job)
         try:
-            result = self._func(*arguments)
+            result = self._handle(job, arguments)
         except Exception as error:
             self._fail(job, error)
             return error
@@ -79,10 +81,14 @@ class Dispatcher:
     async def arun(self, job: Job) -> BaseException | None:
         # In a task of its own, a cancellation inside the handler differs from the worker's.
         task = asyncio.create_task(self._exception_of(self._arguments(job)))
+        running[job.id].task = task
         try:
-            error = await asyncio.shield(task)
+            await asyncio.wait([task])
         finally:
             task.cancel()
+        error = asyncio.CancelledError() if task.cancelled() else task.result()
+        if isinstance(error, Exception | asyncio.CancelledError | None) and job.is_out_of_time():
+            error = self._timeout_of(running[job.id])
         if error is None:
             job.done()
         elif isinstance(error, Exception | asyncio.CancelledError):
@@ -90,6 +96,38 @@ class Dispatcher:
         else:
             raise error
         return error
+
+    def report_abandoned(self, call: Call) -> None:
+        """The engine has failed the call's message without it, and has logged that."""
+        if not call.is_reported and len(call.job.deliveries()) == 1:
+            call.is_reported = True
+            self._send_signal(call.job, self._timeout_of(call))
+
+    def _call(self, job: Job, arguments: tuple[Any, ...]) -> object:
+        """Calls the user's function, the only place where a timeout may interrupt."""
+        if self._timeout is None:
+            return self._func(*arguments)
+        try:
+            try:
+                job.enter_handler(threading.get_ident())
+                if not job.is_out_of_time():
+                    result = self._func(*arguments)
+            finally:
+                job.leave_handler()
+                _take_pending_interruption()
+        except Exception:
+            if not job.is_out_of_time():
+                raise
+        if job.is_out_of_time():
+            raise self._timeout_of(running[job.id])
+        return result
+
+    # The inbox wraps this one.
+    _handle = _call
+
+    def _timeout_of(self, call: Call) -> HandlerTimeout:
+        error = HandlerTimeout(f'the handler ran for over {self._timeout:g} s')
+        return error.with_traceback(call.where_it_timed_out)
 
     async def _exception_of(self, arguments: tuple[Any, ...]) -> BaseException | None:
         try:
@@ -118,34 +156,45 @@ class Dispatcher:
         return channel
 
     def _fail(self, job: Job, error: BaseException) -> None:
-        self._report(job, error)
+        call = running[job.id]
+        if job.is_abandoned():
+            self.report_abandoned(call)
+        else:
+            call.is_reported = True
+            self._report(job, error)
         described = traceback.TracebackException.from_exception(error)
         job.failed(
             type(error).__name__,
-            _as_utf8(str(described)),
-            _as_utf8(''.join(described.format())),
+            as_utf8(str(described)),
+            as_utf8(''.join(described.format())),
             isinstance(error, Reject),
         )
 
     def _report(self, job: Job, error: BaseException) -> None:
-        consumer, name = self._consumer, self._handler.name
+        queue, name, fields = self._consumer.queue, self._handler.name, job.log_fields()
         deliveries = job.deliveries()
         if len(deliveries) > 1:
             logger.warning(
                 'The handler %s failed on a batch of %d from %r, which is split and tried again',
-                *(name, len(deliveries), consumer.queue),
+                *(name, len(deliveries), queue),
                 exc_info=error,
+                extra=fields,
             )
             return
-        method, properties, body = to_delivery(deliveries[0])
-        about = (name, properties.message_id, consumer.queue)
+        about = (name, to_delivery(deliveries[0]).properties.message_id, queue)
         if isinstance(error, Reject):
-            logger.warning('The handler %s rejected the message %r from %r: %r', *about, error)
+            text = 'The handler %s rejected the message %r from %r: %r'
+            logger.warning(text, *about, error, extra=fields)
         else:
-            logger.error('The handler %s failed on the message %r from %r', *about, exc_info=error)
+            text = 'The handler %s failed on the message %r from %r'
+            logger.error(text, *about, exc_info=error, extra=fields)
+        self._send_signal(job, error)
+
+    def _send_signal(self, job: Job, error: BaseException) -> None:
+        method, properties, body = to_delivery(job.delivery())
         handler_failed.send_robust(
-            type(consumer),
-            consumer=consumer,
+            type(self._consumer),
+            consumer=self._consumer,
             exception=error,
             method=method,
             properties=properties,
@@ -162,6 +211,13 @@ def dispatcher_class(consumer: Consumer) -> type[Dispatcher]:
     return DeduplicatingDispatcher
 
 
-def _as_utf8(text: str) -> str:
-    """An exception's text may hold lone surrogates."""
-    return text.encode(errors='backslashreplace').decode()
+def end_unhandled(job: Job, error: BaseException) -> None:
+    """The error ends the worker. Where the message caused it, crash protection counts that."""
+    if isinstance(error, Exception | KeyboardInterrupt | asyncio.CancelledError):
+        job.interrupted()
+    else:
+        job.fatal()
+
+
+def _take_pending_interruption() -> None:
+    """Python raises one at the start of a function, at the latest."""

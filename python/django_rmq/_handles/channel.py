@@ -105,15 +105,15 @@ class Channel(BlockingChannel):
         )
 
     def basic_ack(self, delivery_tag: int = 0, multiple: bool = False) -> None:
-        self._settle(delivery_tag, 'ack', bool(multiple))
+        self._settle(delivery_tag, 'ack', bool(multiple), False)
 
     def basic_nack(
         self, delivery_tag: int = 0, multiple: bool = False, requeue: bool = True
     ) -> None:
-        self._settle(delivery_tag, 'requeue' if requeue else 'reject', bool(multiple))
+        self._settle(delivery_tag, 'nack', bool(multiple), bool(requeue))
 
     def basic_reject(self, delivery_tag: int = 0, requeue: bool = True) -> None:
-        self._settle(delivery_tag, 'requeue' if requeue else 'reject', False)
+        self._settle(delivery_tag, 'reject', False, bool(requeue))
 
     def basic_get(
         self, queue: str, auto_ack: bool = False
@@ -271,8 +271,8 @@ class Channel(BlockingChannel):
     def _reply(self, kind: Callable[..., _Reply], *fields: object) -> Method[_Reply]:
         return Method(self.channel_number, kind(*fields))
 
-    def _settle(self, tag: int, action: _native.Action, multiple: bool) -> None:
-        present(self._engine).settle(tag, action, multiple)
+    def _settle(self, tag: int, action: _native.Action, multiple: bool, requeue: bool) -> None:
+        present(self._engine).settle(tag, action, multiple, requeue)
         forward_logs()
 
     def _publishing_client(self) -> _native.Client:

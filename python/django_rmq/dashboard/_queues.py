@@ -49,7 +49,7 @@ def own_queues() -> dict[str, dict[str, OwnQueue]]:
             declared = set(consumer._to_engine(consumer._handler).own_queues())
             parking = f'{name}.dead' if f'{name}.dead' in declared else None
             queue.handlers.append(consumer.handler_name)
-            queue.waiting |= declared - {f'{name}.dead'}
+            queue.waiting |= declared - {f'{name}.dead', f'{name}.suspects'}
             queue.dead = (
                 named.get(name) or parking or _direct_target(consumer._queue_given) or queue.dead
             )

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import inspect
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from django import db
-from pika.spec import Basic, BasicProperties
+from pika.spec import BasicProperties
 
 from .. import _native
 from .._consuming.dispatch import Dispatcher
 from .._databases import as_label
-from .._handles.handler_channel import HandlerChannel
-from .._logs import forward_logs, logger
-from .._messages import Delivery, to_delivery
+from .._logs import logger
+from .._messages import Delivery
 from ..connections import get_connection_manager
 from ._attempt import Attempt, Outage
-from ._gate import Gate
 
 _STOP_CHECK = 0.1
 
@@ -30,98 +27,69 @@ class _Interrupted(BaseException):
 
 
 class DeduplicatingDispatcher(Dispatcher):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._handle = self._func
-        self._func = self._handle_batch if self._is_batch else self._handle_one
-        self._gates_lock = threading.Lock()
-        self._gated: dict[_native.Job, tuple[Gate, int]] = {}
+    """The engine holds the handler's ack until `Job.done`, which comes after the commit."""
 
     def run(self, job: _native.Job) -> BaseException | None:
         try:
-            error = super().run(job)
+            return super().run(job)
         except _Interrupted:
-            job.abandon()
+            job.interrupted()
             return None
-        if job in self._gated:
-            # Only now, or an ack from another thread could get ahead of the failure.
-            gate, tag = self._gated.pop(job)
-            gate.drop(tag)
-        return error
 
-    def _arguments(self, job: _native.Job) -> tuple[Any, ...]:
-        return job, *super()._arguments(job)
-
-    def _handle_one(
-        self,
-        job: _native.Job,
-        channel: HandlerChannel,
-        method: Basic.Deliver,
-        properties: BasicProperties,
-        body: bytes,
-    ) -> object:
-        gate, tag = self._gated[job] = self._gate_of(channel), cast(int, method.delivery_tag)
-        [message_id] = self._ids_of([properties])
-        result = None
-        pending = [Delivery(method, properties, body)]
+    def _handle(self, job: _native.Job, arguments: tuple[Any, ...]) -> object:
+        given = [each.properties for each in arguments[0]] if self._is_batch else [arguments[2]]
+        message_ids = self._ids_of(job, given)
+        call_with_new = self._call_batch if self._is_batch else self._call_one
+        unused, result = [arguments], None
 
         def work(new_ids: set[str | bytes]) -> bool:
             nonlocal result
-            gate.hold(tag)
-            if message_id and message_id not in new_ids:
-                gate(tag, 'ack', False)
-                return True
             # Read afresh for a second call, as the first may have changed the properties.
-            result = self._handle(channel, *(pending.pop() if pending else _deliveries(job)[0]))
-            return not gate.is_refused(tag) and not inspect.iscoroutine(result)
+            fresh = unused.pop() if unused else self._arguments(job)
+            result = call_with_new(job, fresh, [_take(each, new_ids) for each in message_ids])
+            return not job.is_refused() and not inspect.iscoroutine(result)
 
-        gate.hold(tag)
-        try:
-            committed = self._persist([message_id], work)
-        except Exception:
-            if gate.is_refused(tag):
-                gate.release(tag, committed=False)
-            raise
-        gate.release(tag, committed=committed)
+        self._persist(job, message_ids, work)
         return result
 
-    def _handle_batch(self, job: _native.Job, deliveries: list[Delivery]) -> object:
-        message_ids = self._ids_of([each.properties for each in deliveries])
-        result = None
-        pending = [deliveries]
+    def _call_one(
+        self, job: _native.Job, arguments: tuple[Any, ...], are_new: list[bool]
+    ) -> object:
+        channel, method, *_ = arguments
+        return self._call(job, arguments) if are_new[0] else channel.basic_ack(method.delivery_tag)
 
-        def work(new_ids: set[str | bytes]) -> bool:
-            nonlocal result
-            fresh = []
-            given = pending.pop() if pending else _deliveries(job)
-            for message_id, delivery in zip(message_ids, given, strict=True):
-                if not message_id or message_id in new_ids:
-                    new_ids.discard(message_id)  # a batch may hold it twice
-                    fresh.append(delivery)
-            result = self._handle(fresh) if fresh else None
-            return not inspect.iscoroutine(result)
-
-        self._persist(message_ids, work)
-        return result
+    def _call_batch(
+        self, job: _native.Job, arguments: tuple[list[Delivery]], are_new: list[bool]
+    ) -> object:
+        new = [each for each, is_new in zip(arguments[0], are_new, strict=True) if is_new]
+        return self._call(job, (new,)) if new else None
 
     def _persist(
-        self, message_ids: Sequence[str | bytes], work: Callable[[set[str | bytes]], bool]
-    ) -> bool:
-        """Says whether it committed. It tries again for as long as the database is what fails."""
+        self,
+        job: _native.Job,
+        message_ids: Sequence[str | bytes],
+        work: Callable[[set[str | bytes]], bool],
+    ) -> None:
+        """It tries again for as long as the database is what fails."""
         database, queue = self._consumer._database, self._consumer.queue
         backoff = None
         while True:
+            job.begin_transaction()
             try:
-                return Attempt(database, queue).run(filter(None, message_ids), work)
+                Attempt(database, queue).run(filter(None, message_ids), work)
+                return
             except Outage as outage:
                 cause = outage.__cause__ or outage
-            if self._is_stopping is None:
-                raise cause  # in an application's test, which must not hang
+            # With no worker this is an application's test, which must not hang.
+            if self._is_stopping is None or job.is_out_of_time():
+                raise cause
+            job.wait_for(f'its database: {as_label(repr(cause), 200)}')
             backoff = backoff or self._new_backoff()
             pause = backoff.next()
             logger.warning(
                 'A database failed, so the message %r from %r is held and runs again in %.1f s: %s',
                 *(message_ids[0], queue, pause, as_label(f'{cause!r}', 1000)),
+                extra=job.log_fields(),
             )
             for connection in db.connections.all(initialized_only=True):
                 with suppress(db.Error):
@@ -129,7 +97,6 @@ class DeduplicatingDispatcher(Dispatcher):
             resume_at = time.monotonic() + pause
             while (left := resume_at - time.monotonic()) > 0 and not self._is_stopping():
                 time.sleep(min(left, _STOP_CHECK))
-                forward_logs()
             if self._is_stopping():
                 raise _Interrupted
 
@@ -140,24 +107,20 @@ class DeduplicatingDispatcher(Dispatcher):
         maximum = consumer._max_backoff or config.reconnect_max_backoff
         return _native.Backoff(min(initial, maximum), maximum)
 
-    def _ids_of(self, properties: list[BasicProperties]) -> list[str | bytes]:
+    def _ids_of(self, job: _native.Job, properties: list[BasicProperties]) -> list[str | bytes]:
         message_ids = [each.message_id or '' for each in properties]
         if '' in message_ids:
             logger.warning(
                 'A message from %r has no message_id, so it is handled without a check for '
                 'duplicates. Let its publisher set one.',
                 self._consumer.queue,
+                extra=job.log_fields(),
             )
         return message_ids
 
-    def _gate_of(self, channel: HandlerChannel) -> Gate:
-        with self._gates_lock:
-            settle: Any = channel._settle
-            if not isinstance(settle, Gate):
-                settle = Gate(settle, is_shared=self._consumer._concurrency > 1)
-                channel._settle = settle  # type: ignore[method-assign]
-            return settle  # type: ignore[no-any-return]
 
-
-def _deliveries(job: _native.Job) -> list[Delivery]:
-    return [to_delivery(raw) for raw in job.deliveries()]
+def _take(message_id: str | bytes, new_ids: set[str | bytes]) -> bool:
+    """Whether to handle it. A batch may hold a new id twice."""
+    is_new = not message_id or message_id in new_ids
+    new_ids.discard(message_id)
+    return is_new

@@ -1,4 +1,8 @@
+from typing import Any
+
 from django.core.management import BaseCommand, CommandParser
+
+from ._logging import command_logs
 
 
 class AliasCommand(BaseCommand):
@@ -10,6 +14,14 @@ class AliasCommand(BaseCommand):
             metavar='ALIAS',
             help='One alias of RABBITMQ_CONNECTIONS. The default is all of them.',
         )
+
+
+class ServiceCommand(AliasCommand):
+    """One that runs until it is stopped, and so speaks through its log."""
+
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        with command_logs(options.get('verbosity', 1)):
+            return super().execute(*args, **options)
 
 
 def printable(text: str) -> str:

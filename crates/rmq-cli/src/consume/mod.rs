@@ -45,7 +45,6 @@ pub struct Args {
 
 pub async fn run(client: Client, args: Args) -> Outcome {
     let mut options = Options::new(args.queue.as_str().into());
-    options.ack_on_return = true;
     options.retry = (!args.retry.is_empty()).then(|| Retry::new(args.retry));
     options.check()?;
     let is_stream = declare(&client, &options).await?;

@@ -8,7 +8,10 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use rmq::{
     Client,
-    front::{Job, Options, Session, Subscription, within},
+    front::{
+        Failure, Group, Job, Limits, Options, Outcome as JobOutcome, Received, Session, Settlement,
+        Subscription, within,
+    },
 };
 use tokio::{
     task::{JoinError, JoinSet},
@@ -31,8 +34,14 @@ pub struct Round {
     window: u64,
     has_retries: bool,
     running: JoinSet<(Job, Ending)>,
-    finished: VecDeque<(Job, Ending)>,
+    unsettled: VecDeque<Handled>,
     problem: Option<Problem>,
+}
+
+struct Handled {
+    session: Arc<Session>,
+    message: Arc<Received>,
+    failure: Option<Failure>,
 }
 
 impl Round {
@@ -42,72 +51,77 @@ impl Round {
         handler: Arc<Handler>,
         is_stream: bool,
     ) -> Outcome<Self> {
+        let group = Group::new(Limits::default(), &handler.stop);
         Ok(Self {
-            subscription: Subscription::start(client, options.clone())?,
+            subscription: Subscription::start(client, options.clone(), &group)?,
             session: None,
             handler,
             concurrency: options.concurrency,
             window: if is_stream { 0 } else { options.prefetch.into() },
             has_retries: options.retry.is_some(),
             running: JoinSet::new(),
-            finished: VecDeque::new(),
+            unsettled: VecDeque::new(),
             problem: None,
         })
     }
 
     pub async fn run(mut self, left: &mut u64) -> Outcome {
         self.handle_messages(left).await;
-        self.cancel().await;
+        self.subscription.stop();
+        if let Some(session) = &self.session {
+            // If it fails, the channel is gone, and its subscription with it.
+            within(CANCEL_TIMEOUT, session.stop_drawing()).await;
+        }
         loop {
             while self.settle_next() {}
             let Some(ended) = self.running.join_next().await else { break };
-            self.note(ended);
+            self.report(ended);
         }
-        self.subscription.close().await;
+        self.subscription.close().await?;
         self.problem.map_or(Ok(()), Err)
     }
 
     async fn handle_messages(&mut self, left: &mut u64) {
-        let stop = self.handler.stop.clone();
-        while *left > 0 && !stop.is_cancelled() {
-            while self.unsettled().saturating_add(*left) > self.window && self.settle_next() {}
+        while *left > 0 {
+            while self.in_hand().saturating_add(*left) > self.window && self.settle_next() {}
             let is_free = self.running.len() < self.concurrency;
-            if is_free && self.start_next() {
-                *left -= 1;
-                continue;
-            }
             tokio::select! {
                 biased;
-                Some(ended) = self.running.join_next() => self.note(ended),
-                () = stop.cancelled() => {}
-                () = self.subscription.wait(None), if is_free => {}
-                () = sleep(RUN_DRY), if is_free && !self.finished.is_empty() => return,
+                Some(ended) = self.running.join_next() => self.report(ended),
+                job = self.subscription.next_job() => {
+                    let Some(job) = job else { return };
+                    self.call(job);
+                    *left -= 1;
+                }
+                () = sleep(RUN_DRY), if is_free && !self.unsettled.is_empty() => return,
             }
         }
     }
 
-    fn unsettled(&self) -> u64 {
-        (self.running.len() + self.finished.len()) as u64
+    fn in_hand(&self) -> u64 {
+        (self.running.len() + self.unsettled.len()) as u64
     }
 
-    fn start_next(&mut self) -> bool {
-        let taken = self.subscription.take().map_err(|error| self.give_up(error.into()));
-        let Ok(Some(job)) = taken else { return false };
+    fn call(&mut self, job: Job) {
         self.session = Some(job.session().clone());
         let handler = self.handler.clone();
         self.running.spawn(async move {
             let ending = handler.handle(&job.deliveries()[0]).await;
             (job, ending)
         });
-        true
     }
 
-    fn note(&mut self, ended: Result<(Job, Ending), JoinError>) {
-        match ended {
-            Ok((_, Ending::Impossible(problem))) => self.give_up(problem),
-            Ok(finished) => self.finished.push_back(finished),
-            Err(panic) => self.give_up(Problem::Failed(panic.to_string())),
-        }
+    fn report(&mut self, ended: Result<(Job, Ending), JoinError>) {
+        let (job, failure) = match ended {
+            Ok((job, Ending::Done)) => (job, None),
+            Ok((job, Ending::Failed(failure))) => (job, Some(failure)),
+            Ok((job, Ending::Interrupted)) => return job.finish(JobOutcome::Interrupted),
+            Ok((_, Ending::Impossible(problem))) => return self.give_up(problem),
+            Err(panic) => return self.give_up(Problem::Failed(panic.to_string())),
+        };
+        let (session, message) = (job.session().clone(), job.deliveries()[0].clone());
+        self.unsettled.push_back(Handled { session, message, failure });
+        job.finish(JobOutcome::Done);
     }
 
     fn give_up(&mut self, problem: Problem) {
@@ -116,29 +130,20 @@ impl Round {
     }
 
     fn settle_next(&mut self) -> bool {
-        let Some((job, ending)) = self.finished.pop_front() else { return false };
-        match ending {
-            Ending::Done => job.done(),
-            Ending::Failed(failure) => {
-                let id = job.deliveries()[0].properties.message_id.as_ref();
-                let name = id.map_or("a message".into(), |id| format!("the message {id:?}"));
-                let fate = match self.has_retries {
-                    true => "",
-                    false => ". With no --retry, the broker dead-letters it or drops it.",
-                };
-                tracing::error!("The command failed on {name}: {}{fate}", failure.message);
-                job.failed(&failure);
-            }
-            Ending::Interrupted | Ending::Impossible(_) => {}
-        }
+        let Some(Handled { session, message, failure }) = self.unsettled.pop_front() else {
+            return false;
+        };
+        let Some(failure) = failure else {
+            session.settle(message.tag, Settlement::Ack, false);
+            return true;
+        };
+        let result = match self.has_retries {
+            true => "",
+            false => ". With no --retry, the broker dead-letters it or drops it.",
+        };
+        let (name, cause) = (message.name(), &failure.message);
+        tracing::error!("The command failed on the message {name}: {cause}{result}");
+        session.fail(message.tag, &failure);
         true
-    }
-
-    async fn cancel(&self) {
-        self.subscription.stop();
-        let Some(session) = &self.session else { return };
-        let Some(channel) = session.channel() else { return };
-        // If it fails, the channel is gone, and its subscription with it.
-        within(CANCEL_TIMEOUT, channel.cancel(&session.consumer_tag().to_string())).await;
     }
 }

@@ -1,22 +1,35 @@
 use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Instant,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use super::{Received, Session};
-use crate::retry::headers::Failure;
+use super::{
+    JobId, Outcome, Received, Session,
+    scheduler::{Messages, Scheduler},
+};
 
-/// One call of the handler. Dropping it leaves what is unsettled to come back at the disconnect.
+/// One call of the handler. Dropping it is [`Outcome::Interrupted`].
 pub struct Job {
     session: Arc<Session>,
-    deliveries: Vec<Arc<Received>>,
-    started: Instant,
+    id: JobId,
+    deliveries: Messages,
+    /// `None` once it has ended.
+    started: Option<Instant>,
 }
 
 impl Job {
-    pub(super) fn start(session: Arc<Session>, deliveries: Vec<Arc<Received>>) -> Self {
-        session.context.running.fetch_add(1, Ordering::SeqCst);
-        Self { session, deliveries, started: Instant::now() }
+    pub(super) fn new(
+        session: Arc<Session>,
+        id: JobId,
+        deliveries: Messages,
+        now: Instant,
+    ) -> Self {
+        Self { session, id, deliveries, started: Some(now) }
+    }
+
+    /// Unique in its process.
+    pub fn id(&self) -> JobId {
+        self.id
     }
 
     pub fn session(&self) -> &Arc<Session> {
@@ -24,41 +37,78 @@ impl Job {
     }
 
     /// Never empty.
-    pub fn deliveries(&self) -> &[Arc<Received>] {
+    pub fn deliveries(&self) -> &Arc<[Arc<Received>]> {
         &self.deliveries
     }
 
-    /// The handler returned.
-    pub fn done(self) {
-        let context = &self.session.context;
-        let acks = context.options.ack_on_return || context.options.batch.is_some();
-        if (acks || context.options.concurrency > 1) && context.process.is_current() {
-            self.session.returned(&self.deliveries, acks);
+    pub fn timeout(&self) -> Option<Duration> {
+        self.session.core.options.timeout
+    }
+
+    /// What the handler left unsettled is acked where the options say so. After a failure it is
+    /// retried, parked or rejected, and a batch is split instead.
+    pub fn finish(mut self, outcome: Outcome) {
+        self.end(outcome);
+    }
+
+    /// From now on its settlements wait for `finish`, and an ack counts only with
+    /// [`Outcome::Done`], so report that after the commit. Each call starts over.
+    pub fn begin_transaction(&self) {
+        self.update(|scheduler, now| scheduler.handle_transaction(self.id, now));
+    }
+
+    /// Whether the handler has nacked or rejected in this transaction, which must then roll back.
+    pub fn is_refused(&self) -> bool {
+        self.update(|scheduler, _| scheduler.is_refused(self.id))
+    }
+
+    /// Until the next transaction, its time doesn't run, and the probes say what it waits for.
+    pub fn wait_for(&self, what: String) {
+        self.update(|scheduler, _| scheduler.handle_outage(self.id, what));
+    }
+
+    /// From its timeout on, it can only fail.
+    pub fn is_out_of_time(&self) -> bool {
+        self.update(|scheduler, _| scheduler.is_out_of_time(self.id))
+    }
+
+    /// Whether the engine has failed its messages without waiting for it.
+    pub fn is_abandoned(&self) -> bool {
+        self.update(|scheduler, _| scheduler.is_abandoned(self.id))
+    }
+
+    /// For the traceback, should the engine have to fail it.
+    pub fn set_stack(&self, stack: String) {
+        self.update(|scheduler, _| scheduler.handle_stack(self.id, stack));
+    }
+
+    fn end(&mut self, outcome: Outcome) {
+        let core = &self.session.core;
+        let Some(started) = self.started.take().filter(|_| core.process.is_current()) else {
+            return;
+        };
+        let now = self.update(|scheduler, now| {
+            scheduler.handle_outcome(self.id, outcome, now);
+            Some(now)
+        });
+        if let Some(now) = now.filter(|_| self.session.channel.is_some()) {
+            core.metrics.handler_took(now - started);
+            core.group.check_memory(now);
         }
     }
 
-    /// What the handler left unsettled is retried, parked or rejected. A batch is split instead.
-    pub fn failed(self, failure: &Failure) {
-        if self.session.context.process.is_current() {
-            self.session.fail(&self.deliveries, failure);
+    /// In a forked child it does nothing.
+    fn update<T: Default>(&self, input: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {
+        let core = &self.session.core;
+        if !core.process.is_current() {
+            return T::default();
         }
+        core.update(|state, now| input(&mut state.scheduler, now))
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let context = &self.session.context;
-        if !context.process.is_current() {
-            return;
-        }
-        if self.session.channel.is_some() {
-            context.metrics.handler_took(self.started.elapsed());
-        }
-        context.running.fetch_sub(1, Ordering::SeqCst);
-        if context.options.retry.is_some() {
-            let is_ours = |tag: &mut u64| self.deliveries.iter().any(|it| it.tag == *tag);
-            self.session.ledger().suspect.take_if(is_ours);
-            context.progress.notify_waiters();
-        }
+        self.end(Outcome::Interrupted);
     }
 }

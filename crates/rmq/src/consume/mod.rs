@@ -1,19 +1,30 @@
-//! Consuming, as every front does it: workers pull [`Job`]s from a [`Subscription`].
+//! Consuming, as every front does it: workers take [`Job`]s from a [`Subscription`], call the
+//! handler and report its [`Outcome`].
+//!
+//! The `scheduler` makes every decision. The rest of this folder feeds it, and does its I/O.
 
-mod intake;
+mod core;
+mod declare;
+mod group;
 mod job;
-mod last_acks;
-mod moving;
+mod lifecycle;
+mod markers;
 mod options;
 mod received;
+mod reconnect;
+mod reports;
+mod republish;
+mod scheduler;
 mod session;
-mod subscribing;
+mod stream_offset;
 mod subscription;
-mod suspects;
-mod watching;
 
+pub use group::{Group, Limits, StopReason};
 pub use job::Job;
 pub use options::Options;
+pub(crate) use received::Digest;
 pub use received::Received;
-pub use session::{Rehearsed, Session};
+pub(crate) use reports::log_message;
+pub use scheduler::{JobId, Outcome};
+pub use session::{Session, Simulated};
 pub use subscription::Subscription;

@@ -1,15 +1,16 @@
 use std::time::Duration;
 
-use rmq_protocol::{InvalidInput, Table, Text};
+use rmq_protocol::{InvalidInput, Table, Text, Value};
 
 use crate::{
     Queue, QueueSpec, Retry,
     config::LONGEST_TIME,
-    retry::queues,
+    retry::{headers::Failure, queues},
     topology::{DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, QUEUE_TYPE},
 };
 
 pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
+const SINGLE_ACTIVE: &str = "x-single-active-consumer";
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -23,6 +24,9 @@ pub struct Options {
     pub retry: Option<Retry>,
     /// The most messages in a job, and the longest wait for them.
     pub batch: Option<(usize, Duration)>,
+    pub timeout: Option<Duration>,
+    /// With no `timeout`, a call that runs for so long gets a warning.
+    pub slow_after: Duration,
     pub initial_backoff: Option<Duration>,
     pub max_backoff: Option<Duration>,
 }
@@ -38,12 +42,17 @@ impl Options {
             arguments: Table::new(),
             retry: None,
             batch: None,
+            timeout: None,
+            slow_after: Duration::from_secs(5 * 60),
             initial_backoff: None,
             max_backoff: None,
         }
     }
 
     pub fn check(&self) -> Result<(), InvalidInput> {
+        if self.queue.name().is_empty() {
+            return Err(InvalidInput::new("the consumer's queue", "has no name: give one"));
+        }
         self.queue.check()?;
         self.arguments.to_arguments()?;
         if self.concurrency == 0 || self.batch_size() == 0 {
@@ -56,6 +65,9 @@ impl Options {
         }
         if self.batch.is_some_and(|(_, wait)| wait > LONGEST_TIME) {
             return Err(InvalidInput::new("the batch's wait", "must be at most ten years"));
+        }
+        if self.timeout.is_some_and(|limit| limit.is_zero() || limit > LONGEST_TIME) {
+            return Err(InvalidInput::new("timeout", "must be above 0, and at most ten years"));
         }
         let Some(retry) = &self.retry else { return Ok(()) };
         retry.check()?;
@@ -81,10 +93,36 @@ impl Options {
         self.batch.map_or(1, |(size, _)| size)
     }
 
+    /// The most messages that handlers have at once.
+    pub(super) fn running_at_once(&self) -> usize {
+        self.concurrency * self.batch_size()
+    }
+
     /// The prefetch, raised to feed every handler.
     pub(super) fn window(&self) -> u16 {
-        let needed = (self.concurrency * self.batch_size()) as u16;
+        let needed = self.running_at_once() as u16;
         if self.prefetch == 0 { u16::MAX } else { self.prefetch.max(needed) }
+    }
+
+    /// As far as the queue's declaration tells.
+    pub(super) fn delivery_limit(&self) -> Option<u32> {
+        let limit = self.queue.declared()?.arguments.get(queues::DELIVERY_LIMIT_KEY)?.as_int()?;
+        Some(limit.try_into().unwrap_or(u32::MAX))
+    }
+
+    pub(super) fn is_single_active(&self) -> bool {
+        let argument = self.queue.declared().and_then(|queue| queue.arguments.get(SINGLE_ACTIVE));
+        argument == Some(&Value::Bool(true))
+    }
+
+    /// A crash count that no marker has shown, lowered so that it can't park a message by itself.
+    pub(super) fn unproven_crashes(&self, crashes: u32) -> u32 {
+        self.retry.as_ref().map_or(crashes, |it| crashes.min(it.max_crashes.saturating_sub(2)))
+    }
+
+    pub(crate) fn timeout_failure(&self, stack: &str) -> Failure {
+        let text = format!("the handler ran for over {:?}", self.timeout.unwrap_or_default());
+        Failure { traceback: stack.into(), ..Failure::new("HandlerTimeout", text) }
     }
 
     pub(super) fn names_a_stream(&self) -> bool {

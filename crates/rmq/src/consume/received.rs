@@ -1,11 +1,16 @@
+use std::sync::OnceLock;
+
 use bytes::Bytes;
+use ring::digest::{Context, SHA256};
 use rmq_protocol::{Headers, Incoming, Properties, ProtocolError, Text};
 
-use super::options::STREAM_OFFSET;
-use crate::retry::headers::{self, Origin};
+use crate::retry::headers::{self, CRASHES, DELIVERY_COUNT, Origin};
+
+/// Recognises a message when it is delivered again, to any worker. It is a stored format.
+pub(crate) type Digest = [u8; 8];
 
 /// A delivery as its handler sees it: as first sent, whatever retries it has been through.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Received {
     pub tag: u64,
     pub redelivered: bool,
@@ -17,6 +22,11 @@ pub struct Received {
     pub attempts: u32,
     /// Our headers in it are about this queue. Handlers often forward their properties.
     pub(super) moved_by_us: bool,
+    /// How often a quorum queue has taken it back.
+    pub(super) returns: u32,
+    /// The crash count that it brought from an earlier place in its queue.
+    pub(super) crashes: u32,
+    pub(super) digest: OnceLock<Digest>,
 }
 
 impl Received {
@@ -36,6 +46,8 @@ impl Received {
             Err(fault) => (Properties::default(), Some(fault)),
         };
         let origin = Origin::read(&properties).filter(|origin| origin.queue == queue);
+        // A first delivery may bear a stale count from its publisher.
+        let returns = redelivered.then(|| headers::count(&properties, DELIVERY_COUNT)).flatten();
         let mut received = Self {
             tag,
             redelivered,
@@ -43,25 +55,44 @@ impl Received {
             routing_key: envelope.routing_key,
             properties,
             body: envelope.body,
-            attempts: 0,
             moved_by_us: origin.is_some(),
+            returns: returns.unwrap_or(0),
+            ..Self::default()
         };
         if let Some(origin) = origin.filter(|it| it.exchange.len().max(it.routing_key.len()) < 256)
         {
             (received.exchange, received.routing_key) = (origin.exchange, origin.routing_key);
             received.attempts = headers::attempts(&received.properties);
+            if let Some(crashes) = headers::count(&received.properties, CRASHES) {
+                (received.crashes, received.redelivered) = (crashes, true);
+            }
             headers::restore(&mut received.properties, user);
         }
         (received, fault)
     }
 
+    /// Leaves out all that a redelivery, or a copy to the queue's tail, may change.
+    pub(super) fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| {
+            let id = self.properties.message_id.clone().unwrap_or_default();
+            let mut hash = Context::new(&SHA256);
+            hash.update(&self.attempts.to_be_bytes());
+            for text in [&id, &self.routing_key] {
+                hash.update(&[text.len() as u8]);
+                hash.update(text);
+            }
+            hash.update(&self.body);
+            hash.finish().as_ref().first_chunk().copied().unwrap_or_default()
+        })
+    }
+
+    pub fn id_for_log(&self) -> Option<String> {
+        self.properties.message_id.as_deref().map(rmq_protocol::escape)
+    }
+
     /// For a log.
-    pub(super) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let id = self.properties.message_id.as_ref();
         id.map_or_else(|| format!("with the tag {}", self.tag), |id| format!("{id:?}"))
     }
-}
-
-pub(super) fn stream_offset(properties: &Properties) -> Option<i64> {
-    properties.header(STREAM_OFFSET)?.as_int()
 }

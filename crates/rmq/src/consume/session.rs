@@ -1,92 +1,56 @@
-//! One subscription on one connection, and the one place where its deliveries are settled.
+//! One subscription on one connection, as handlers and background tasks reach it.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard},
-    time::Instant,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
-use rmq_protocol::{Settlement, Text};
+use rmq_protocol::Text;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Received,
-    moving::{self, Move},
-    subscription::Context,
+    Digest, Received, core::Core, markers::HeldMarkers, scheduler::Scheduler, stream_offset,
 };
 use crate::{
-    Channel,
+    Channel, Error, Table,
     metrics::DeliveryOutcome,
     retry::headers::Failure,
-    runtime::{self, lock},
-    transport::ConsumerEvent,
-    transport::Mailbox,
+    runtime::lock,
+    transport::{ConsumeFlags, ConsumerEvent, Mailbox, Settlement},
 };
+
+/// The broker's `quorum_commands_soft_limit`. No smaller prefetch can put a queue that far behind.
+const SETTLEMENTS_UNDER_WAY: u16 = 32;
+/// The broker may not have taken in a younger settlement.
+const FRESH_SETTLEMENT: Duration = Duration::from_secs(2);
 
 /// It outlives its connection, and then drops settlements: their tags mean nothing any more.
 pub struct Session {
-    pub(super) id: u64,
-    pub(super) context: Arc<Context>,
-    /// `None` in a rehearsal.
+    pub(super) core: Arc<Core>,
+    id: u64,
+    /// `None` in a simulation.
     pub(super) channel: Option<Channel>,
-    pub(super) consumer_tag: Text,
+    /// The one that handlers see.
+    consumer_tag: Text,
+    /// The one that the broker knows, which changes when the prefetch is renewed.
+    current_tag: Mutex<String>,
     pub(super) is_stream: bool,
     pub(super) mailbox: Arc<Mailbox<ConsumerEvent>>,
+    /// By the broker.
     pub(super) cancelled: CancellationToken,
-    /// Held from the request for a suspect until it is in the ledger.
-    pub(super) fetching: tokio::sync::Mutex<()>,
-    ledger: Mutex<Ledger>,
-}
-
-/// What has left the mailbox and isn't settled yet. Lock it before the connection or the mailbox.
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub entries: BTreeMap<u64, Entry>,
-    /// Jobs that go before fresh messages: a suspect, or the halves of a failed batch.
-    pub ready: VecDeque<Vec<Arc<Received>>>,
-    pub gathered: Vec<Arc<Received>>,
-    pub gather_until: Option<Instant>,
-    /// No fresh message may start, for a suspect's sake.
-    pub paused: bool,
-    /// The tag of the suspect whose job hasn't ended.
-    pub suspect: Option<u64>,
-    /// While a suspect is being fetched, a tag that is below its own.
-    pub suspect_comes_after: Option<u64>,
-    pub moves: usize,
-    pub new_suspects: bool,
-    /// It consumes only once the suspects that it found have run.
-    pub suspects_first: bool,
-    pub settled_at: Option<Instant>,
-    pub last_offset: Option<i64>,
-    pub rehearsed: Rehearsed,
-}
-
-pub(super) struct Entry {
-    pub received: Arc<Received>,
-    pub stage: Stage,
-    pub is_suspect: bool,
-    pub call: Call,
-}
-
-/// The handler's call, followed only where another handler's `multiple` ack could cut across it.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Call {
-    None,
-    Running,
-    /// The ack waits for the return, since a failure must still find the message.
-    RunningAndCovered,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
-    Waiting,
-    WithHandler,
-    Moving,
+    pub(super) markers: HeldMarkers,
+    pub(super) last_offset: Mutex<Option<i64>>,
+    settled_at: Mutex<Option<Instant>>,
+    is_drawing: AtomicBool,
+    simulated: Mutex<Simulated>,
 }
 
 /// What would have become of a message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Rehearsed {
+pub enum Simulated {
     #[default]
     Unsettled,
     Ack,
@@ -95,38 +59,32 @@ pub enum Rehearsed {
     DeadLetter,
 }
 
-pub(super) enum Ending<'a> {
-    Settled(Settlement),
-    Failed(&'a Failure),
-}
-
-impl Ledger {
-    /// False unless the delivery's handler is running beside others.
-    fn ack_at_return(&mut self, tag: u64) -> bool {
-        let entry = self.entries.get_mut(&tag);
-        let running = entry.filter(|it| it.stage == Stage::WithHandler && it.call != Call::None);
-        running.map(|entry| entry.call = Call::RunningAndCovered).is_some()
-    }
-}
-
 impl Session {
-    pub(super) fn new(context: &Arc<Context>, channel: Option<Channel>, is_stream: bool) -> Self {
-        let unique = uuid::Uuid::new_v4();
-        Self {
-            id: unique.as_u64_pair().1,
-            context: context.clone(),
+    pub(super) fn new(core: &Arc<Core>, channel: Option<Channel>, is_stream: bool) -> Arc<Self> {
+        let tag = new_consumer_tag();
+        Arc::new(Self {
+            core: core.clone(),
+            id: uuid::Uuid::new_v4().as_u64_pair().1,
             channel,
-            consumer_tag: format!("rmq-{}", unique.simple()).into(),
+            consumer_tag: (&tag).into(),
+            current_tag: Mutex::new(tag),
             is_stream,
-            mailbox: Mailbox::new(context.notify.clone()),
+            mailbox: Mailbox::new(core.work.clone()),
             cancelled: CancellationToken::new(),
-            fetching: Default::default(),
-            ledger: Mutex::default(),
-        }
+            markers: HeldMarkers::default(),
+            last_offset: Mutex::default(),
+            settled_at: Mutex::default(),
+            is_drawing: AtomicBool::new(true),
+            simulated: Mutex::default(),
+        })
     }
 
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    pub fn queue(&self) -> &str {
+        &self.core.queue
     }
 
     pub fn channel(&self) -> Option<&Channel> {
@@ -137,159 +95,151 @@ impl Session {
         &self.consumer_tag
     }
 
-    pub fn rehearsed(&self) -> Rehearsed {
-        self.ledger().rehearsed
+    pub fn simulated(&self) -> Simulated {
+        *lock(&self.simulated)
     }
 
     /// What the broker would close the channel over is logged instead of sent. With `multiple`,
     /// it never covers a delivery that no handler has seen, nor acks one that may yet fail.
-    pub fn settle(self: &Arc<Self>, tag: u64, how: Settlement, multiple: bool) {
-        if !self.context.process.is_current() {
-            return tracing::warn!("Delivery {tag} can't be settled from a forked process");
+    pub fn settle(&self, tag: u64, settlement: Settlement, multiple: bool) {
+        let (queue, handler) = (self.core.queue.as_str(), &self.core.options.handler_name);
+        if !self.core.process.is_current() {
+            return tracing::warn!(queue, "Delivery {tag} can't be settled from a forked process");
         }
-        let mut ledger = self.ledger();
-        let mut end = |each| {
-            each != tag && how == Settlement::Ack && ledger.ack_at_return(each)
-                || self.end(&mut ledger, each, &Ending::Settled(how))
-                || self.settle_other(&ledger, each, how)
-        };
-        let found = if multiple {
-            let tags = self.unsettled_up_to(if tag == 0 { u64::MAX } else { tag });
-            tags.unwrap_or_else(|| vec![tag.max(1)]).into_iter().filter(|tag| end(*tag)).count() > 0
-        } else {
-            end(tag)
-        };
-        if !found {
-            let Context { queue, options, .. } = &*self.context;
-            tracing::warn!(
-                "The handler {} settled delivery {tag} of {queue:?}, which is unknown or already \
-                 settled. Nothing was sent.",
-                options.handler_name
-            );
+        let found = self.update(|scheduler, now| {
+            // The scheduler's own are still in its ledger here, so none is settled twice.
+            let is_foreign = (multiple || !scheduler.holds(tag))
+                && self.settle_fetched(scheduler, tag, settlement, multiple);
+            scheduler.handle_settlement(tag, settlement, multiple, now) || is_foreign
+        });
+        match found {
+            Some(true) => {}
+            Some(false) => tracing::warn!(
+                queue,
+                "The handler {handler} settled delivery {tag} of {queue:?}, which is unknown or \
+                 already settled. Nothing was sent."
+            ),
+            None => tracing::warn!(
+                queue,
+                "Delivery {tag} of {queue:?} was settled after its channel had closed, so it will \
+                 be delivered again"
+            ),
         }
     }
 
-    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+    /// Fails a delivery whose job has ended without settling it.
+    pub fn fail(&self, tag: u64, failure: &Failure) {
+        self.update(|scheduler, now| scheduler.handle_late_failure(tag, failure, now));
     }
 
+    /// Makes the broker send no more, so that later settlements draw no message.
+    pub async fn stop_drawing(&self) -> Result<(), Error> {
+        let Some(channel) = &self.channel else { return Ok(()) };
+        self.is_drawing.store(false, Relaxed);
+        let tag = lock(&self.current_tag).clone();
+        channel.stop_deliveries(&tag).await.map(drop)
+    }
+
+    /// An input about this session's deliveries. `None` once the session has ended.
+    pub(super) fn update<T>(&self, input: impl FnOnce(&mut Scheduler, Instant) -> T) -> Option<T> {
+        self.core.update(|state, now| {
+            let is_current = state.session.as_ref().is_some_and(|it| it.id == self.id);
+            is_current.then(|| input(&mut state.scheduler, now))
+        })
+    }
+
+    /// Whether a crash marker that names these messages is for this session to act on.
+    pub(super) fn is_waiting_to_run(&self, digests: &[Digest]) -> bool {
+        self.core.update(|state, now| self.core.receive(state, now));
+        self.update(|scheduler, _| scheduler.is_waiting_to_run(digests)).unwrap_or(false)
+    }
+
+    /// What a lost channel or a cancelled consumer brought is on its way to another consumer.
     pub(super) fn is_live(&self) -> bool {
-        self.channel.as_ref().is_none_or(Channel::is_open)
+        self.channel.as_ref().is_none_or(Channel::is_open) && !self.cancelled.is_cancelled()
     }
 
-    /// False unless a handler holds the delivery.
-    pub(super) fn end(self: &Arc<Self>, ledger: &mut Ledger, tag: u64, ending: &Ending) -> bool {
-        let held = ledger.entries.get(&tag).filter(|entry| entry.stage == Stage::WithHandler);
-        let Some(Entry { received, is_suspect, .. }) = held else { return false };
-        let retry = self.context.options.retry.as_ref();
-        let planned = match (ending, retry) {
-            (Ending::Failed(failure), Some(retry)) => Ok(Move::after(failure, received, retry)),
-            (Ending::Settled(Settlement::Reject), Some(_)) => Ok(Move::rejected(received)),
-            // In its own queue a requeue would count as a crash.
-            (Ending::Settled(Settlement::Requeue), _) if *is_suspect => Ok(Move::Suspect),
-            (Ending::Settled(how), _) => Err(*how),
-            (Ending::Failed(_), None) => Err(Settlement::Reject),
+    pub(super) async fn consume(&self, channel: &Channel, arguments: &Table) -> Result<(), Error> {
+        let (tag, flags) = (lock(&self.current_tag).clone(), ConsumeFlags::default());
+        channel.consume(&self.core.queue, &tag, flags, arguments, self.mailbox.clone()).await
+    }
+
+    /// A consumer's prefetch can't be raised, but a new consumer has all of its own.
+    pub(super) async fn renew_prefetch(self: Arc<Self>) {
+        let Some(channel) = self.channel.as_ref().filter(|_| self.is_drawing.load(Relaxed)) else {
+            return;
         };
-        match planned {
-            Ok(planned) => self.begin_move(ledger, tag, planned),
-            Err(Settlement::Ack) => self.send(ledger, tag, Settlement::Ack, DeliveryOutcome::Acked),
-            Err(_) if self.is_stream => {
-                tracing::warn!(
-                    "The message {} is skipped, since the stream {:?} can't requeue or dead-letter. \
-                     It stays at offset {}.",
-                    received.name(),
-                    self.context.queue,
-                    super::received::stream_offset(&received.properties).unwrap_or_default()
-                );
-                self.send(ledger, tag, Settlement::Ack, DeliveryOutcome::Rejected);
-            }
-            Err(how @ Settlement::Requeue) => {
-                self.send(ledger, tag, how, DeliveryOutcome::Requeued)
-            }
-            Err(how) => self.send(ledger, tag, how, DeliveryOutcome::Rejected),
+        let old = std::mem::replace(&mut *lock(&self.current_tag), new_consumer_tag());
+        // The new one comes first, or an auto-delete queue would go.
+        let renewed = async {
+            self.consume(channel, &self.core.options.arguments).await?;
+            channel.stop_deliveries(&old).await
+        };
+        match renewed.await {
+            Ok(_) => drop(self.update(Scheduler::handle_prefetch_renewed)),
+            Err(_) => channel.close().await,
         }
+    }
+
+    pub(super) fn note_delivery(&self, message: &Received) {
+        if let Some(offset) =
+            self.is_stream.then(|| stream_offset::of(&message.properties)).flatten()
+        {
+            *lock(&self.last_offset) = Some(offset);
+        }
+    }
+
+    pub(super) fn note_settlement(&self) {
+        *lock(&self.settled_at) = Some(Instant::now());
+    }
+
+    pub(super) fn has_fresh_settlements(&self) -> bool {
+        lock(&self.settled_at).is_some_and(|time| time.elapsed() < FRESH_SETTLEMENT)
+    }
+
+    /// While a quorum queue is behind, the broker's channel keeps further settlements back, and a
+    /// close drops them. So this starts and cancels a second consumer, which the queue answers only
+    /// once it has caught up. Cancelling our own would let later messages overtake those we hold.
+    pub(super) async fn let_the_queue_catch_up(&self, channel: &Channel) -> Result<(), Error> {
+        let Core { queue, options, .. } = &*self.core;
+        let may_draw_one = self.is_drawing.load(Relaxed) && !self.is_stream;
+        if !may_draw_one || options.window() < SETTLEMENTS_UNDER_WAY {
+            return Ok(());
+        }
+        let (tag, unread) = (new_consumer_tag(), Mailbox::new(Arc::default()));
+        channel.qos(1, false).await?;
+        channel.consume(queue, &tag, ConsumeFlags::default(), &options.arguments, unread).await?;
+        channel.stop_deliveries(&tag).await.map(drop)
+    }
+
+    pub(super) fn simulate(&self, outcome: DeliveryOutcome) -> bool {
+        *lock(&self.simulated) = match outcome {
+            DeliveryOutcome::Acked => Simulated::Ack,
+            DeliveryOutcome::Requeued => Simulated::Requeue,
+            DeliveryOutcome::Retried => Simulated::Retry,
+            DeliveryOutcome::Rejected | DeliveryOutcome::Parked => Simulated::DeadLetter,
+        };
         true
     }
 
-    pub(super) fn begin_move(self: &Arc<Self>, ledger: &mut Ledger, tag: u64, planned: Move) {
-        if self.channel.is_none() {
-            return self.send(ledger, tag, Settlement::Ack, planned.outcome());
-        }
-        let Some(entry) = ledger.entries.get_mut(&tag) else { return };
-        let was_handled = std::mem::replace(&mut entry.stage, Stage::Moving) == Stage::WithHandler;
-        ledger.moves += 1;
-        let received = entry.received.clone();
-        runtime::handle().spawn(moving::carry_out(self.clone(), received, planned, was_handled));
-    }
-
-    pub(super) fn send(
+    /// A handler may have fetched messages on this channel by itself.
+    fn settle_fetched(
         &self,
-        ledger: &mut Ledger,
+        scheduler: &Scheduler,
         tag: u64,
-        how: Settlement,
-        outcome: DeliveryOutcome,
-    ) {
-        let Some(entry) = ledger.entries.remove(&tag) else { return };
-        ledger.settled_at = Some(Instant::now());
-        let Some(channel) = &self.channel else {
-            ledger.rehearsed = match outcome {
-                DeliveryOutcome::Acked => Rehearsed::Ack,
-                DeliveryOutcome::Requeued => Rehearsed::Requeue,
-                DeliveryOutcome::Retried => Rehearsed::Retry,
-                DeliveryOutcome::Rejected | DeliveryOutcome::Parked => Rehearsed::DeadLetter,
-            };
-            return;
+        settlement: Settlement,
+        multiple: bool,
+    ) -> bool {
+        let has_just_arrived = |tag| {
+            let events = self.mailbox.items();
+            events.iter().any(|it| matches!(it, ConsumerEvent::Delivery(_, it) if it.tag == tag))
         };
-        // With nothing else to do, the broker should hear at once. A crash loses the acks that
-        // are held back, and under crash protection those would pass for suspects.
-        let at_once = self.context.options.retry.is_some()
-            || ledger.entries.is_empty() && self.mailbox.items().is_empty();
-        let flush_at =
-            if at_once { 1 } else { usize::from(self.context.options.window() / 4).max(1) };
-        self.context.metrics.in_flight(-1);
-        if channel.settle_in_bulk(tag, how, flush_at) {
-            self.context.metrics.settled(outcome);
-        } else {
-            tracing::warn!(
-                "The message {} of {:?} was settled after its channel had closed, so it will be \
-                 delivered again",
-                entry.received.name(),
-                self.context.queue
-            );
-        }
-    }
-
-    /// `None` without a broker.
-    pub(super) fn unsettled_up_to(&self, tag: u64) -> Option<Vec<u64>> {
-        let channel = self.channel.as_ref()?;
-        Some(channel.lock().ok()?.protocol.unsettled_up_to(channel.number(), tag))
-    }
-
-    /// A handler may have fetched a message on this channel by itself.
-    fn settle_other(&self, ledger: &Ledger, tag: u64, how: Settlement) -> bool {
-        let Some(channel) = &self.channel else { return false };
-        // Under the connection's lock, no delivery can arrive between the look and the settlement.
-        let Ok(mut state) = channel.lock() else { return false };
-        let is_it = |event: &ConsumerEvent| matches!(event, ConsumerEvent::Delivery(_, it) if it.tag == tag);
-        let may_be_a_suspect = ledger.suspect_comes_after.is_some_and(|last| tag > last);
-        if may_be_a_suspect
-            || ledger.entries.contains_key(&tag)
-            || self.mailbox.items().iter().any(is_it)
-        {
-            return false;
-        }
-        let settled = state.protocol.settle(channel.number(), tag, how).is_some();
-        state.flush();
-        settled
+        let is_fetched = |tag| !scheduler.holds(tag) && !has_just_arrived(tag);
+        let channel = self.channel.as_ref();
+        channel.and_then(|it| it.settle_where(tag, settlement, multiple, is_fetched)) > Some(0)
     }
 }
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let (Some(_), Ok(ledger)) = (&self.channel, self.ledger.get_mut())
-            && self.context.process.is_current()
-        {
-            self.context.metrics.in_flight(-(ledger.entries.len() as i64));
-        }
-    }
+fn new_consumer_tag() -> String {
+    format!("rmq-{}", uuid::Uuid::new_v4().simple())
 }

@@ -1,240 +1,209 @@
 use std::{
-    panic::AssertUnwindSafe,
     pin::pin,
     sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::{Duration, Instant},
 };
 
-use futures_util::FutureExt;
 use rmq_protocol::{Incoming, Publish};
-use tokio::{sync::Notify, task::AbortHandle};
+use tokio::task::AbortHandle;
 
-use super::{Job, Options, Session, watching::stay_subscribed};
+use super::{Group, Job, JobId, Options, Session, core::Core, lifecycle};
 use crate::{
     Client, Error,
-    metrics::QueueMetrics,
-    ops::health::Readiness,
-    process::Process,
-    runtime::{self, lock, within},
-    transport::ConsumerEvent,
-    transport::until,
+    ops::health::{self, Probed},
+    runtime,
+    transport::{ConsumerEvent, until},
 };
 
-/// How long a closing subscription waits for the copies of its failed messages.
-const LAST_MOVES: Duration = Duration::from_secs(5);
-/// The broker may not have taken in a younger ack, so the close waits for its answer.
-const FRESH_ACK: Duration = Duration::from_secs(2);
-/// A quorum queue with no majority would never answer.
-const CATCH_UP: Duration = Duration::from_secs(2);
-/// With no ack at stake, a silent broker must not hold up the stop.
-const IDLE_CLOSE: Duration = Duration::from_millis(500);
-
-/// What all sessions of a subscription share.
-pub(super) struct Context {
-    pub options: Options,
-    pub queue: String,
-    pub user: String,
-    /// `None` in a rehearsal.
-    pub client: Option<Client>,
-    pub process: Process,
-    pub metrics: QueueMetrics,
-    /// Wakes the workers.
-    pub notify: Arc<Notify>,
-    /// Rings when a move ends and, under crash protection, when a job does.
-    pub progress: Notify,
-    pub running: AtomicUsize,
-    /// We can't tell which suspect bears them, so each gets the benefit.
-    pub false_charges: AtomicU32,
-    stopped: AtomicBool,
-}
-
-impl Context {
-    pub fn is_stopped(&self) -> bool {
-        self.stopped.load(SeqCst) || !self.process.is_current()
-    }
-}
-
-pub(super) struct Shared {
-    pub context: Arc<Context>,
-    pub session: Mutex<Option<Arc<Session>>>,
+/// Connects, declares and reconnects in the background, and hands out jobs to its workers.
+///
+/// A front runs `concurrency` workers, each of which repeats three steps: take the `next_job`, call
+/// the handler, and `finish` the job. Beside them it calls `run`. Dropping it disconnects at once.
+pub struct Subscription {
+    core: Arc<Core>,
     /// Keeps a `wake` for the next wait. The count tells all who are waiting already.
     woken: AtomicBool,
     wakes: AtomicUsize,
-    failure: OnceLock<Error>,
-}
-
-/// Connects, declares and reconnects in the background, and hands out jobs to any number of
-/// workers. The caller runs at most `concurrency` of them at once.
-pub struct Subscription {
-    shared: Arc<Shared>,
-    watcher: Option<AbortHandle>,
+    task: Option<AbortHandle>,
 }
 
 impl Subscription {
-    pub fn start(client: Client, options: Options) -> Result<Self, Error> {
-        if options.queue.name().is_empty() {
-            return Err(
-                crate::InvalidInput::new("the consumer's queue", "has no name: give one").into()
-            );
-        }
-        let mut subscription = Self::new(Some(client.clone()), options)?;
-        let shared = subscription.shared.clone();
-        let readiness = Readiness::new(&shared.context.queue);
-        let watcher = runtime::handle().spawn(async move {
-            let ended =
-                AssertUnwindSafe(stay_subscribed(&shared, &client, &readiness)).catch_unwind();
-            let error = ended.await.unwrap_or(Error::Internal("the subscription panicked".into()));
-            shared.failure.get_or_init(|| error);
-            shared.context.notify.notify_waiters();
-        });
-        subscription.watcher = Some(watcher.abort_handle());
+    pub fn start(client: Client, mut options: Options, group: &Group) -> Result<Self, Error> {
+        options.prefetch = group.limit_prefetch(options.prefetch);
+        let mut subscription = Self::new(Some(client.clone()), options, group.clone())?;
+        let core = &subscription.core;
+        health::register(Arc::downgrade(core) as _);
+        let task = runtime::handle().spawn(lifecycle::run(core.clone(), client, group.join()));
+        subscription.task = Some(task.abort_handle());
         Ok(subscription)
     }
 
     /// A subscription with no broker, which holds this one message.
-    pub fn rehearse(mut options: Options, message: &Publish) -> Result<Self, Error> {
+    pub fn simulate(mut options: Options, message: &Publish) -> Result<Self, Error> {
         options.batch = options.batch.map(|_| (1, Duration::ZERO));
-        let subscription = Self::new(None, options)?;
-        let session = Session::new(&subscription.shared.context, None, false);
+        let mut subscription = Self::new(None, options, Group::default())?;
+        let core = &subscription.core;
+        let session = Session::new(core, None, false);
         let incoming =
             Incoming { tag: 1, redelivered: false, envelope: message.envelope().clone() };
-        session.mailbox.push(ConsumerEvent::Delivery(session.consumer_tag.clone(), incoming));
-        *lock(&subscription.shared.session) = Some(Arc::new(session));
+        session.mailbox.push(ConsumerEvent::Delivery(session.consumer_tag().clone(), incoming));
+        core.begin_session(session);
+        if core.options.timeout.is_some() {
+            let core = core.clone();
+            let timers = async move { lifecycle::run_timers::<()>(&core).await };
+            subscription.task = Some(runtime::handle().spawn(timers).abort_handle());
+        }
         Ok(subscription)
     }
 
-    fn new(client: Option<Client>, options: Options) -> Result<Self, Error> {
+    fn new(client: Option<Client>, options: Options, group: Group) -> Result<Self, Error> {
         options.check()?;
-        let queue = options.queue.name().to_owned();
-        let context = Context {
-            metrics: QueueMetrics::of(&queue),
-            user: client.as_ref().map(|client| client.config().user.clone()).unwrap_or_default(),
-            options,
-            queue,
-            client,
-            process: Process::current(),
-            notify: Arc::default(),
-            progress: Notify::new(),
-            running: AtomicUsize::new(0),
-            false_charges: AtomicU32::new(0),
-            stopped: AtomicBool::new(false),
-        };
-        let (session, woken, wakes, failure) = Default::default();
-        let context = Arc::new(context);
-        let shared = Arc::new(Shared { context, session, woken, wakes, failure });
-        Ok(Self { shared, watcher: None })
+        let (woken, wakes) = Default::default();
+        Ok(Self { core: Core::new(client, options, group), woken, wakes, task: None })
     }
 
-    /// The next job, if one is ready. An error is final.
-    pub fn take(&self) -> Result<Option<Job>, Error> {
-        if !self.shared.context.process.is_current() {
-            return Err(Error::Closed);
-        }
-        if let Some(failure) = self.shared.failure.get() {
-            return Err(failure.clone());
-        }
-        Ok(self.session().filter(|_| !self.is_stopped()).and_then(|session| session.take()))
-    }
-
-    /// Ends when `take` may have a job, on `wake` or `stop`, or after the timeout. Cancel-safe.
-    pub async fn wait(&self, timeout: Option<Duration>) {
-        let shared = &self.shared;
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let wakes = shared.wakes.load(SeqCst);
+    /// `None` once it has stopped. Cancel-safe.
+    pub async fn next_job(&self) -> Option<Job> {
         while !self.is_stopped() {
-            let mut rung = pin!(shared.context.notify.notified());
-            rung.as_mut().enable();
-            if self.is_stopped()
-                || shared.failure.get().is_some()
-                || shared.woken.swap(false, SeqCst)
-                || shared.wakes.load(SeqCst) != wakes
-            {
-                return;
+            if let Some(job) = self.try_next_job() {
+                return Some(job);
             }
-            let session = self.session();
-            let next_job_at = session.as_ref().and_then(|session| session.next_job_at());
-            let left = next_job_at.into_iter().chain(deadline).min();
-            let left = left.map(|end| end.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
-                return;
-            }
-            let woken = async {
-                match left {
-                    Some(left) => drop(within(left, rung).await),
-                    None => rung.await,
+            self.wait().await;
+        }
+        None
+    }
+
+    /// The first half of `next_job`, for a worker that has other things to wait for too.
+    pub fn try_next_job(&self) -> Option<Job> {
+        let core = &self.core;
+        if !core.process.is_current() || core.group.is_stopping() {
+            return None;
+        }
+        let job = core.update(|state, now| {
+            core.receive(state, now);
+            let session = state.session.as_ref().filter(|session| session.is_live());
+            let job = session.and_then(|session| {
+                let (id, deliveries) = state.scheduler.poll_job(now).ok()?;
+                Some(Job::new(session.clone(), id, deliveries, now))
+            });
+            state.is_worth_a_try = job.is_some();
+            job
+        })?;
+        core.group.count_started(job.deliveries().len());
+        Some(job)
+    }
+
+    /// The second half: it ends when a job may be ready, on `wake`, or at the stop. Cancel-safe.
+    pub async fn wait(&self) {
+        let (core, wakes) = (&self.core, self.wakes.load(SeqCst));
+        while core.process.is_current() {
+            let mut notified = pin!(core.work.notified());
+            notified.as_mut().enable();
+            let session = {
+                let state = core.state();
+                let has_mail =
+                    state.session.as_ref().is_some_and(|it| !it.mailbox.items().is_empty());
+                if state.is_worth_a_try || has_mail || state.scheduler.is_stopping() {
+                    return;
                 }
+                state.session.clone()
             };
+            if self.woken.swap(false, SeqCst) || self.wakes.load(SeqCst) != wakes {
+                return;
+            }
             match session.as_ref().and_then(|session| session.channel()) {
-                Some(channel) => channel.driver().drive_io(woken).await,
-                None => woken.await,
+                Some(channel) => channel.driver().drive_io(notified).await,
+                None => notified.await,
             }
         }
     }
 
     pub fn wake(&self) {
-        if !self.is_stopped() {
-            self.shared.woken.store(true, SeqCst);
-            self.shared.wakes.fetch_add(1, SeqCst);
-            self.shared.context.notify.notify_waiters();
+        if self.core.process.is_current() {
+            self.woken.store(true, SeqCst);
+            self.wakes.fetch_add(1, SeqCst);
+            self.core.work.notify_waiters();
         }
     }
 
-    /// Hands out no more jobs. Those that are running can still be settled.
+    /// The next job to interrupt, and again when it is abandoned. `None` after the close.
+    /// Cancel-safe.
+    pub async fn next_timeout(&self) -> Option<JobId> {
+        let (core, mut job) = (&self.core, None);
+        let has_news = || {
+            job = core.state().timed_out.pop_front();
+            job.is_some() || !core.is_running()
+        };
+        if core.process.is_current() {
+            until(&core.timeouts, has_news).await;
+        }
+        job
+    }
+
+    /// Hands out no more jobs. Until `close`, those that are running can still be settled.
     pub fn stop(&self) {
-        if !self.is_stopped() {
-            self.shared.context.stopped.store(true, SeqCst);
-            self.shared.context.notify.notify_waiters();
+        if self.core.process.is_current() {
+            self.core.stop(None, false);
+        }
+    }
+
+    /// Like `stop`, but the close won't wait for running handlers.
+    pub fn abort(&self) {
+        if self.core.process.is_current() {
+            self.core.stop(Some(Instant::now()), true);
         }
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.shared.context.is_stopped()
+        let core = &self.core;
+        !core.process.is_current()
+            || core.group.is_stopping()
+            || core.state().scheduler.is_stopping()
     }
 
-    /// Sends the last settlements and disconnects, which requeues the rest. Bounded.
-    pub async fn close(&self) {
-        self.stop();
-        if !self.shared.context.process.is_current() {
-            return;
+    pub fn is_closed(&self) -> bool {
+        !self.core.process.is_current() || !self.core.is_running()
+    }
+
+    /// Stops, waits for the running handlers and then for the copies of failed messages, sends the
+    /// last settlements and disconnects, which requeues the rest. Only the group's shutdown timeout
+    /// bounds the first wait. An error is why the subscription failed. Cancel-safe.
+    pub async fn close(&self) -> Result<(), Error> {
+        if !self.core.process.is_current() {
+            return Err(Error::Closed);
         }
-        let session = self.session();
-        if let Some(session) = &session {
-            let last_moves = async {
-                session.put_back_suspects().await;
-                until(&session.context.progress, || session.ledger().moves == 0).await;
-            };
-            within(LAST_MOVES, last_moves).await;
-        }
-        self.watcher.iter().for_each(AbortHandle::abort);
-        let Some(session) = session else { return };
-        let Some(channel) = session.channel() else { return };
-        let has_fresh_acks = session.ledger().settled_at.is_some_and(|at| at.elapsed() < FRESH_ACK);
-        if has_fresh_acks {
-            within(CATCH_UP, session.let_the_queue_catch_up(channel)).await;
-            channel.close().await;
-            channel.connection().close().await;
-        } else {
-            within(IDLE_CLOSE, channel.connection().close()).await;
+        self.core.stop(None, true);
+        self.closed().await
+    }
+
+    /// Closes when its group stops, and returns then or at a failure. Cancel-safe.
+    pub async fn run(&self) -> Result<(), Error> {
+        match self.core.group.unless_stopping(self.closed()).await {
+            Some(result) => result,
+            None => self.close().await,
         }
     }
 
-    fn session(&self) -> Option<Arc<Session>> {
-        lock(&self.shared.session).clone()
+    async fn closed(&self) -> Result<(), Error> {
+        let mut result = self.core.result.subscribe();
+        let closed = result.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        closed.unwrap_or(Err(Error::Closed))
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if !self.shared.context.process.is_current() {
-            return std::mem::forget((self.shared.clone(), self.watcher.take()));
+        if !self.core.process.is_current() {
+            return std::mem::forget((self.core.clone(), self.task.take()));
         }
-        self.stop();
-        self.watcher.iter().for_each(AbortHandle::abort);
+        self.task.iter().for_each(AbortHandle::abort);
+        let session = self.core.session();
+        self.core.stop(None, true);
+        self.core.close(Ok(()));
         // A handler may keep its session, and so the connection, for ever.
-        let session = self.session();
         if let Some(channel) = session.as_ref().and_then(|session| session.channel())
             && let Ok(mut state) = channel.driver().lock()
         {

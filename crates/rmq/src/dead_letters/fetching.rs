@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rmq_protocol::{Incoming, InvalidInput, Settlement, Table};
+use rmq_protocol::{Incoming, InvalidInput, Table};
 
 use super::probing::Kind;
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     runtime::{sleep, within},
     transport::Connection,
     transport::ConsumeFlags,
-    transport::ConsumerEvent,
+    transport::{ConsumerEvent, Settlement},
     transport::{Mailbox, until},
 };
 

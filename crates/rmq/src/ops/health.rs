@@ -1,49 +1,42 @@
-//! Whether this process's consumers are subscribed, and why not.
+//! Whether this process is alive and its consumers can start work, and why not.
 
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::{process::PerProcess, runtime::lock};
 
-static CONSUMERS: PerProcess<Mutex<Vec<Weak<State>>>> = PerProcess::new(Mutex::default);
+static CONSUMERS: PerProcess<Mutex<Vec<Weak<dyn Probed>>>> = PerProcess::new(Mutex::default);
 
-#[derive(Debug)]
-struct State {
-    queue: String,
-    unready: Mutex<Option<String>>,
+/// One consumer. It is asked at each probe, so no answer can be stale.
+pub(crate) trait Probed: Send + Sync {
+    fn is_running(&self) -> bool;
+    /// Why it can't start work.
+    fn unready(&self) -> Option<String>;
+    /// What only a restart can cure.
+    fn unhealthy(&self) -> Option<String>;
 }
 
-/// One consumer's part in `/readyz`, for as long as it lives.
-#[derive(Debug)]
-pub(crate) struct Readiness(Arc<State>);
-
-impl Readiness {
-    pub(crate) fn new(queue: &str) -> Self {
-        let unready = Mutex::new(Some("is connecting".to_owned()));
-        let state = Arc::new(State { queue: queue.to_owned(), unready });
-        let mut consumers = lock(CONSUMERS.get());
-        consumers.retain(|each| each.strong_count() > 0);
-        consumers.push(Arc::downgrade(&state));
-        Self(state)
-    }
-
-    pub(crate) fn set_ready(&self) {
-        *lock(&self.0.unready) = None;
-    }
-
-    /// `reason` completes a sentence that starts with the consumer.
-    pub(crate) fn set_unready(&self, reason: String) {
-        *lock(&self.0.unready) = Some(reason);
-    }
+pub(crate) fn register(consumer: Weak<dyn Probed>) {
+    let mut consumers = lock(CONSUMERS.get());
+    consumers.retain(|each| each.strong_count() > 0);
+    consumers.push(consumer);
 }
 
 /// Why the process isn't ready. `expected` covers consumers that have ended or are yet to start.
 pub(crate) fn problems(expected: usize) -> Vec<String> {
-    let running: Vec<_> = lock(CONSUMERS.get()).iter().filter_map(Weak::upgrade).collect();
-    let unready = running.iter().filter_map(|state| {
-        let reason = lock(&state.unready).clone()?;
-        Some(format!("the consumer of {:?} {reason}", state.queue))
-    });
+    let mut running = consumers();
+    running.retain(|consumer| consumer.is_running());
     let missing = (running.len() < expected)
         .then(|| format!("{} of {expected} consumers are running", running.len()));
-    unready.chain(missing).collect()
+    running.iter().filter_map(|consumer| consumer.unready()).chain(missing).collect()
+}
+
+/// Why the process should be restarted.
+pub(crate) fn failures() -> Vec<String> {
+    let mut failures: Vec<_> = consumers().iter().filter_map(|it| it.unhealthy()).collect();
+    failures.dedup();
+    failures
+}
+
+fn consumers() -> Vec<Arc<dyn Probed>> {
+    lock(CONSUMERS.get()).iter().filter_map(Weak::upgrade).collect()
 }

@@ -42,6 +42,12 @@ pub(crate) enum DeliveryOutcome {
     Parked,
 }
 
+impl DeliveryOutcome {
+    pub(crate) fn name(self) -> &'static str {
+        DELIVERY_OUTCOMES[self as usize]
+    }
+}
+
 // In the order of the variants.
 const PUBLISH_OUTCOMES: [&str; 5] = ["confirmed", "unroutable", "refused", "not_sent", "unknown"];
 const DELIVERY_OUTCOMES: [&str; 5] = ["acked", "requeued", "rejected", "retried", "parked"];

@@ -51,8 +51,8 @@ impl Subject for ThisProcess {
 ///
 /// | path | answer |
 /// | --- | --- |
-/// | `/healthz` | 200, also while the broker is away |
-/// | `/readyz` | 200 while every consumer is subscribed, else 503 with the reasons |
+/// | `/healthz` | 200, also while the broker is away. 503 while a handler ignores its timeout. |
+/// | `/readyz` | 200 while every consumer is subscribed and can start work, else 503 with the reasons |
 /// | `/metrics` | [`metrics::text`] |
 ///
 /// ```
@@ -156,13 +156,17 @@ async fn answer(method: &Method, path: &str, subject: &impl Subject) -> Response
         return response;
     }
     match path.trim_end_matches('/') {
-        "/healthz" => plain(StatusCode::OK, ["ok"]),
-        "/readyz" => match subject.problems().await {
-            none if none.is_empty() => plain(StatusCode::OK, ["ok"]),
-            problems => plain(StatusCode::SERVICE_UNAVAILABLE, problems),
-        },
+        "/healthz" => ok_unless(health::failures()),
+        "/readyz" => ok_unless(subject.problems().await),
         "/metrics" => response(StatusCode::OK, metrics::CONTENT_TYPE, subject.metrics().await),
         _ => plain(StatusCode::NOT_FOUND, ["the paths are /metrics, /healthz and /readyz"]),
+    }
+}
+
+fn ok_unless(reasons: Vec<String>) -> Response<String> {
+    match reasons.is_empty() {
+        true => plain(StatusCode::OK, ["ok"]),
+        false => plain(StatusCode::SERVICE_UNAVAILABLE, reasons),
     }
 }
 

@@ -14,7 +14,13 @@ pub(crate) const EXCHANGE: &str = "x-rmq-exchange";
 pub(crate) const ROUTING_KEY: &str = "x-rmq-routing-key";
 /// A table of what the broker would act on in a republish, put aside.
 pub(crate) const ORIGINAL: &str = "x-rmq-original";
+/// On a message that was moved to the end of its own queue: the crashes that it was running at.
+pub(crate) const CRASHES: &str = "x-rmq-crashes";
+/// A table that makes a copy in `<queue>.suspects` a crash marker.
+pub(crate) const MARKER: &str = "x-rmq-marker";
 pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";
+/// From 4.3, which leaves a consumer's timeout out of the other count.
+pub(crate) const ACQUIRED_COUNT: &str = "x-acquired-count";
 pub(crate) const DEATHS: &str = "x-death";
 
 const PRIORITY: &str = "priority";
@@ -29,6 +35,12 @@ pub struct Failure {
     pub traceback: String,
     /// No retry can help.
     pub reject: bool,
+}
+
+impl Failure {
+    pub fn new(kind: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { kind: kind.into(), message: message.into(), ..Self::default() }
+    }
 }
 
 /// Where a message was first delivered.
@@ -68,12 +80,15 @@ fn tells_of_death(key: &[u8]) -> bool {
 
 /// A stale count survives a republish.
 fn counts_deliveries(key: &[u8]) -> bool {
-    key == DELIVERY_COUNT.as_bytes() || key == b"x-acquired-count"
+    key == DELIVERY_COUNT.as_bytes() || key == ACQUIRED_COUNT.as_bytes()
+}
+
+pub(crate) fn count(properties: &Properties, header: &str) -> Option<u32> {
+    Some(properties.header(header)?.as_int()?.clamp(0, i32::MAX.into()) as u32)
 }
 
 pub(crate) fn attempts(properties: &Properties) -> u32 {
-    let count = properties.header(ATTEMPTS).and_then(|count| count.as_int());
-    count.unwrap_or(0).clamp(0, i32::MAX.into()) as u32
+    count(properties, ATTEMPTS).unwrap_or(0)
 }
 
 /// Drops the count and the last failure.
@@ -184,11 +199,12 @@ pub(crate) fn record_failure(
     headers.insert(FAILED_AT, Value::Timestamp(now.as_secs()))
 }
 
-/// Undoes `stamp`, and what the broker added on the way back. Our own headers stay.
+/// Undoes `stamp`, and what the broker added on the way back. The origin and the failure stay.
 pub(crate) fn restore(properties: &mut Properties, user: &str) {
     let original = put_aside(properties);
     let Some(headers) = &mut properties.headers else { return };
-    headers.retain(|key| key != ORIGINAL.as_bytes() && !tells_of_death(key));
+    let ours = [ORIGINAL, CRASHES, MARKER].map(str::as_bytes);
+    headers.retain(|key| !ours.contains(&key) && !tells_of_death(key));
     for (key, value) in original.iter() {
         if key == EXPIRATION {
             properties.expiration = value.as_text().filter(|text| text.len() < 256).cloned();

@@ -26,7 +26,7 @@ pub(crate) fn dead(queue: &str) -> Queue {
     safe(format!("{queue}{DEAD}"))
 }
 
-/// Messages that may have killed a worker. The broker counts their deliveries.
+/// Holds crash markers. Workers of the first release also move redelivered messages there.
 pub(crate) fn suspects(queue: &str) -> Queue {
     safe(format!("{queue}.suspects"))
 }

@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Delivery, HandlerError, conclude, deliveries_of};
 use crate::{
     Client, Error, QueueSpec, Retry,
-    consume::{Job, Options, Subscription},
+    consume::{Group, Job, Limits, Options, Subscription},
+    runtime::within,
 };
 
 type Hook = Arc<dyn Fn(&Delivery) + Send + Sync>;
@@ -55,6 +56,14 @@ impl ConsumerBuilder {
     /// Without it, a failed message is rejected, and the broker dead-letters or drops it.
     pub fn retry(mut self, retry: Retry) -> Self {
         self.options.retry = Some(retry);
+        self
+    }
+
+    /// A call that runs for longer fails with the error type `HandlerTimeout`. An async handler is
+    /// cancelled. If one that blocks its thread is still running five seconds later, its messages
+    /// are failed without it, `/healthz` turns 503, and a [`Runner`](crate::Runner) stops.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.options.timeout = Some(limit);
         self
     }
 
@@ -129,18 +138,7 @@ impl Consumer {
     ///
     /// Dropping it aborts the handlers, and their messages come again.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
-        let ConsumerBuilder { client, options, .. } = &self.settings;
-        let subscription = Arc::new(Subscription::start(client.clone(), options.clone())?);
-        let mut workers: JoinSet<_> = (0..options.concurrency)
-            .map(|_| self.clone().work(subscription.clone(), stop.clone()))
-            .collect();
-        let mut result = Ok(());
-        while let Some(ended) = workers.join_next().await {
-            subscription.stop();
-            result = result.and(ended.unwrap_or_else(|it| Err(Error::Internal(it.to_string()))));
-        }
-        subscription.close().await;
-        result
+        self.run_in(Group::new(Limits::default(), &stop)).await
     }
 
     /// Declares what running it would: its queue, the bindings, and the queues for retries.
@@ -150,22 +148,26 @@ impl Consumer {
         options.declare(&client.connect("topology").await?).await.map(drop)
     }
 
-    async fn work(
-        self,
-        subscription: Arc<Subscription>,
-        stop: CancellationToken,
-    ) -> Result<(), Error> {
-        while !stop.is_cancelled() && !subscription.is_stopped() {
-            let Some(job) = subscription.take()? else {
-                stop.run_until_cancelled(subscription.wait(None)).await;
-                continue;
-            };
+    pub(super) async fn run_in(self, group: Group) -> Result<(), Error> {
+        let ConsumerBuilder { client, options, .. } = &self.settings;
+        let subscription = Arc::new(Subscription::start(client.clone(), options.clone(), &group)?);
+        // Those that are still in a call at the end are aborted with the set.
+        let _workers: JoinSet<_> =
+            (0..options.concurrency).map(|_| self.clone().work(subscription.clone())).collect();
+        subscription.run().await
+    }
+
+    async fn work(self, subscription: Arc<Subscription>) {
+        while let Some(job) = subscription.next_job().await {
             let handled = async { (self.handler)(self.settings.dispatch(&job)).await };
-            let result = AssertUnwindSafe(handled).catch_unwind().await;
+            let handled = AssertUnwindSafe(handled).catch_unwind();
+            let result = match job.timeout() {
+                Some(limit) => within(limit, handled).await,
+                None => Some(handled.await),
+            };
             conclude(job, &self.settings.options, result);
             tokio::task::coop::consume_budget().await;
         }
-        Ok(())
     }
 }
 

@@ -1,9 +1,12 @@
 use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
-use rmq_protocol::{Properties, Settlement, Text};
+use rmq_protocol::{Properties, Text};
 
-use crate::consume::{Received, Session};
+use crate::{
+    consume::{Received, Session},
+    transport::Settlement,
+};
 
 /// A message in a handler's hands. Settling consumes it, so it can't be settled twice:
 ///
@@ -55,12 +58,12 @@ impl Delivery {
 
     /// Puts it back in the queue.
     pub fn requeue(self) {
-        self.settle(Settlement::Requeue);
+        self.settle(Settlement::Nack { requeue: true });
     }
 
     /// Parks it where the consumer has retries. Otherwise the broker dead-letters or drops it.
     pub fn reject(self) {
-        self.settle(Settlement::Reject);
+        self.settle(Settlement::Reject { requeue: false });
     }
 
     fn settle(self, how: Settlement) {

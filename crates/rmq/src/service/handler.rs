@@ -4,7 +4,7 @@ use std::{any::type_name, error::Error, fmt, sync::Arc};
 
 use super::Delivery;
 use crate::{
-    consume::{Job, Options, Received},
+    consume::{Job, Options, Outcome, Received, log_message},
     retry::headers::Failure,
 };
 
@@ -61,32 +61,40 @@ pub(crate) fn deliveries_of(job: &Job) -> impl Iterator<Item = Delivery> {
     job.deliveries().iter().map(delivery)
 }
 
+/// `None` is a call that was cancelled at its timeout.
 pub(crate) fn conclude(
     job: Job,
     options: &Options,
-    result: std::thread::Result<Result<(), HandlerError>>,
+    result: Option<std::thread::Result<Result<(), HandlerError>>>,
 ) {
     let failure = match result {
-        Ok(Ok(())) => return job.done(),
-        Ok(Err(error)) => error.into_failure(),
-        Err(panic) => {
+        Some(Ok(Ok(()))) => return job.finish(Outcome::Done),
+        Some(Ok(Err(error))) if !job.is_out_of_time() => error.into_failure(),
+        Some(Err(panic)) if !job.is_out_of_time() => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            let message = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default().into();
-            Failure { kind: "panic".into(), message, ..Default::default() }
+            Failure::new(
+                "panic",
+                text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default(),
+            )
         }
+        _ => options.timeout_failure(""),
     };
     let (handler, queue) = (&options.handler_name, options.queue.name());
     let Failure { kind, message, .. } = &failure;
-    match job.deliveries() {
-        [alone] => tracing::error!(
-            "The handler {handler} failed on the message {:?} of {queue:?}: {kind}: {message:?}",
-            alone.properties.message_id.clone().unwrap_or_default()
+    match &job.deliveries()[..] {
+        [alone] => log_message!(
+            error,
+            queue,
+            alone,
+            "The handler {handler} failed on the message {} of {queue:?}: {kind}: {message:?}",
+            alone.name()
         ),
         batch => tracing::warn!(
+            queue,
             "The handler {handler} failed on a batch of {} from {queue:?}, which is split and \
              tried again: {kind}: {message:?}",
             batch.len()
         ),
     }
-    job.failed(&failure);
+    job.finish(Outcome::Failed(failure));
 }

@@ -8,7 +8,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::Consumer;
-use crate::{Channel, Client, Error, Exchange, Queue, runtime};
+use crate::{
+    Channel, Client, Error, Exchange, Queue,
+    consume::{Group, Limits},
+    runtime,
+};
 
 type Setup = Box<dyn Fn(Channel) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
@@ -66,12 +70,14 @@ impl fmt::Debug for Topology {
 #[must_use]
 pub struct Runner {
     consumers: Vec<Consumer>,
-    shutdown_timeout: Duration,
+    limits: Limits,
 }
 
 impl Default for Runner {
     fn default() -> Self {
-        Self { consumers: Vec::new(), shutdown_timeout: Duration::from_secs(30) }
+        let shutdown_timeout = Some(Duration::from_secs(30));
+        let limits = Limits { shutdown_timeout, stops_when_stuck: true, ..Limits::default() };
+        Self { consumers: Vec::new(), limits }
     }
 }
 
@@ -86,30 +92,40 @@ impl Runner {
     }
 
     /// How long running handlers get after the stop. The default is 30 seconds.
-    pub fn shutdown_timeout(self, shutdown_timeout: Duration) -> Self {
-        Self { shutdown_timeout, ..self }
+    pub fn shutdown_timeout(mut self, shutdown_timeout: Duration) -> Self {
+        self.limits.shutdown_timeout = Some(shutdown_timeout);
+        self
     }
 
-    /// Runs all until `stop` is cancelled, or until one fails and the rest have stopped.
+    /// Stops gracefully once its handlers have taken so many messages in all, so that whatever
+    /// supervises the process can start a new one.
+    pub fn max_messages(mut self, count: u64) -> Self {
+        self.limits.max_messages = Some(count);
+        self
+    }
+
+    /// Likewise, once a call ends with so many MiB of the process resident.
+    pub fn max_memory(mut self, mebibytes: u64) -> Self {
+        self.limits.max_memory = Some(mebibytes);
+        self
+    }
+
+    /// Runs all until `stop` is cancelled or a limit is reached. Where a consumer fails, or a
+    /// handler ignores its timeout, the rest stop and that is the error.
     ///
     /// Handlers that outlast the shutdown timeout are aborted, and their messages come again.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
-        let (stop, limit) = (stop.child_token(), self.shutdown_timeout);
+        self.limits.check()?;
+        let group = Group::new(self.limits, &stop);
         let mut running: JoinSet<_> =
-            self.consumers.into_iter().map(|it| it.run(stop.clone())).collect();
-        let all_ended = async {
-            let mut result = Ok(());
-            while let Some(ended) = running.join_next().await {
-                stop.cancel();
-                result =
-                    result.and(ended.unwrap_or_else(|it| Err(Error::Internal(it.to_string()))));
-            }
-            result
-        };
-        tokio::select! {
-            result = all_ended => result,
-            () = stop.cancelled().then(|()| runtime::sleep(limit)) => Err(Error::ShutdownTimeout(limit)),
+            self.consumers.into_iter().map(|it| it.run_in(group.clone())).collect();
+        let mut result = Ok(());
+        while let Some(ended) = running.join_next().await {
+            group.stop();
+            result = result.and(ended.unwrap_or_else(|it| Err(Error::Internal(it.to_string()))));
         }
+        group.stop();
+        result.and(group.ended().await)
     }
 }
 
@@ -121,16 +137,15 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     let cancelled = stop.clone();
     runtime::handle().spawn(async move {
-        loop {
-            let number = tokio::select! {
+        let mut next_signal = async || {
+            tokio::select! {
                 _ = terminate.recv() => libc::SIGTERM,
                 _ = interrupt.recv() => libc::SIGINT,
-            };
-            if cancelled.is_cancelled() {
-                std::process::exit(128 + number);
             }
-            cancelled.cancel();
-        }
+        };
+        next_signal().await;
+        cancelled.cancel();
+        std::process::exit(128 + next_signal().await);
     });
     Ok(stop)
 }

@@ -14,7 +14,7 @@ mod tls;
 mod wire;
 
 pub use block_on::block_on_until;
-pub use channel::{Channel, ConsumeFlags, QueueStatus};
+pub use channel::{Channel, ConsumeFlags, QueueStatus, Settlement};
 pub use channel_state::ConsumerEvent;
 pub(crate) use channel_state::{Answer, ConfirmResult, Waiter};
 pub use connection::Connection;

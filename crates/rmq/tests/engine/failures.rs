@@ -4,7 +4,7 @@ use rmq::{
     Delivery, HandlerError, Retry,
     blocking::wait,
     dead_letters::{DeadLetter, DeadLetters, Selection, escape},
-    front::{Options, Subscription, escape_prose},
+    front::{Options, Outcome, Subscription, escape_prose},
 };
 
 use crate::support::*;
@@ -74,9 +74,14 @@ async fn a_stop_charges_no_suspect_that_has_not_started() {
     let suspects = format!("{}.suspects", queue.name());
     client().producer().queue(&suspects).build().unwrap().publish("innocent").await.unwrap();
 
-    let subscription = Subscription::start(client(), options).unwrap();
-    eventually("it is fetched", async || status(&suspects).await.ready == 0).await;
-    subscription.close().await;
+    // Each takes it up to the point where it could start, and is closed there.
+    for _ in 0..3 {
+        let subscription = Subscription::start(client(), options.clone(), &Default::default());
+        let subscription = subscription.unwrap();
+        subscription.next_job().await.unwrap().finish(Outcome::Interrupted);
+        subscription.close().await.unwrap();
+    }
+    assert_eq!(status(&suspects).await.ready, 0);
 
     let (seen, record) = Seen::pair();
     let consumer = client().consumer(queue).retry(retry).ack_on_return(true);

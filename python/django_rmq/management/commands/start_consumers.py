@@ -1,5 +1,4 @@
 import math
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -11,19 +10,21 @@ import django_rmq
 
 from ..._aliases import select
 from ..._logs import logger
+from ..._native import Group, exit_later
 from ..._probes import add_listen_argument, listening
-from ..._running import ShutdownTimeout, run_consumers, stop_on_signals
+from ..._running import HandlersStillRunning, run_consumers, stop_on_signals
 from ..._supervising import join_supervisor, stop_on_code_change, supervise
 from ...consumer import Consumer
-from .._base import AliasCommand, printable
+from .._base import ServiceCommand, printable
 
 # Time for exit hooks, such as an error tracker's last report.
 _EXIT_TIME = 3.0
 # Far above any real need, so that a slip of the finger can't swamp the machine.
 _MAX_PROCESSES = 256
+_MAX_LIMIT = 10**15
 
 
-class Command(AliasCommand):
+class Command(ServiceCommand):
     help = 'Runs the registered consumers until SIGTERM or SIGINT.'
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -47,6 +48,18 @@ class Command(AliasCommand):
             metavar='N',
             help='Run the consumers in each of N worker processes, and restart any that dies.',
         )
+        parser.add_argument(
+            '--max-messages',
+            type=int,
+            metavar='N',
+            help='Stop gracefully after N messages, so that a new worker takes over.',
+        )
+        parser.add_argument(
+            '--max-memory',
+            type=int,
+            metavar='MIB',
+            help='Likewise, once a handler ends with so many MiB of memory in use.',
+        )
         add_listen_argument(parser)
         parser.add_argument(
             '--reload',
@@ -61,6 +74,8 @@ class Command(AliasCommand):
         queue: Sequence[str] | None = None,
         shutdown_timeout: float = 30,
         processes: int | None = None,
+        max_messages: int | None = None,
+        max_memory: int | None = None,
         listen: str | None = None,
         reload: bool = False,
         **options: Any,
@@ -69,6 +84,9 @@ class Command(AliasCommand):
             raise CommandError('--shutdown-timeout must be 0 or more seconds.')
         if processes is not None and not 1 <= processes <= _MAX_PROCESSES:
             raise CommandError(f'--processes must be from 1 to {_MAX_PROCESSES}.')
+        for option, limit in [('--max-messages', max_messages), ('--max-memory', max_memory)]:
+            if limit is not None and not (isinstance(limit, int) and 1 <= limit <= _MAX_LIMIT):
+                raise CommandError(f'{option} must be a whole number, from 1 to {_MAX_LIMIT:,}.')
         has_workers = processes is not None or reload
         if has_workers and not self._called_from_command_line:
             raise CommandError(
@@ -85,10 +103,12 @@ class Command(AliasCommand):
         stop = threading.Event()
         # systemd signals a worker as well as its supervisor, which then signals it again.
         with stop_on_signals(stop, second_exits=not has_workers):
-            if has_workers and join_supervisor(subscribers, shutdown_timeout):
+            number = join_supervisor(subscribers, shutdown_timeout) if has_workers else None
+            group = Group(shutdown_timeout, max_messages, max_memory, number or 0, processes or 1)
+            if number is not None:
                 if reload:
                     stop_on_code_change(stop)
-                return self._run(consumers, stop, shutdown_timeout)
+                return self._run(consumers, stop, group, shutdown_timeout)
             self._list(chosen)
             self._advise_on_databases()
             self.stdout.flush()
@@ -98,25 +118,28 @@ class Command(AliasCommand):
                     stop,
                     shutdown_timeout=shutdown_timeout,
                     reload=reload,
+                    recycles=bool(subscribers and (max_messages or max_memory)),
                     listen=listen,
                     announce=self._announce,
                 )
             with listening(listen, self._announce, consumers=subscribers):
-                self._run(consumers, stop, shutdown_timeout)
+                self._run(consumers, stop, group, shutdown_timeout)
 
     def _announce(self, line: str) -> None:
         self.stdout.write(line)
         self.stdout.flush()
 
-    def _run(self, consumers: list[Consumer], stop: threading.Event, timeout: float) -> None:
+    def _run(
+        self, consumers: list[Consumer], stop: threading.Event, group: Group, timeout: float
+    ) -> None:
+        # A stuck handler may hold the GIL, or a thread pool that Python waits for at its exit.
+        if self._called_from_command_line:
+            group.exit_if_stuck(_EXIT_TIME)
         try:
-            run_consumers(consumers, stop, timeout)
-        except ShutdownTimeout:
+            run_consumers(consumers, stop, group, timeout)
+        except HandlersStillRunning:
             if self._called_from_command_line:
-                # Python would wait at exit for a thread pool that the stuck handler uses.
-                backstop = threading.Timer(_EXIT_TIME, os._exit, [1])
-                backstop.daemon = True
-                backstop.start()
+                exit_later(_EXIT_TIME)
             raise
 
     def _list(self, chosen: dict[str, list[Consumer]]) -> None:

@@ -31,6 +31,8 @@ pub struct SupervisorOptions {
     pub max_backoff: Duration,
     /// How long workers get after SIGTERM, before SIGKILL.
     pub grace: Duration,
+    /// Whether a worker that exits with 0 is making way for a new one, which then starts at once.
+    pub recycles: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

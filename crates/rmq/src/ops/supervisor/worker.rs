@@ -40,10 +40,13 @@ impl Worker {
                 },
                 Err(error) => Err(error),
             };
-            if started.elapsed() >= max_backoff {
+            let is_recycled =
+                self.options.recycles && status.as_ref().is_ok_and(ExitStatus::success);
+            if is_recycled || started.elapsed() >= max_backoff {
                 backoff.reset();
             }
-            let (ending, pause) = (self.describe(&status), backoff.next());
+            let pause = if is_recycled { Duration::ZERO } else { backoff.next() };
+            let ending = self.describe(&status);
             let news = format!("Worker {number} {ending}. It restarts in {pause:.1?}");
             match status {
                 Ok(status) if status.success() => tracing::info!("{news}"),

@@ -1,5 +1,6 @@
 mod declaring;
 mod receiving;
+mod settling;
 
 use std::{
     fmt,
@@ -10,6 +11,7 @@ use std::{
 pub use declaring::QueueStatus;
 pub use receiving::ConsumeFlags;
 use rmq_protocol::{ProtocolError, methods::AMQPClass};
+pub use settling::Settlement;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::{

@@ -94,33 +94,4 @@ impl Channel {
         state.flush();
         Ok(acked)
     }
-
-    /// Sends at once. What the broker would close the channel over is logged instead.
-    pub fn settle(&self, tag: u64, how: Settlement, multiple: bool) {
-        let Ok(mut state) = self.lock() else {
-            return tracing::warn!("Delivery {tag} can't be settled, as its channel is closed");
-        };
-        let number = self.number();
-        let tags = match (multiple, tag) {
-            (false, _) => vec![tag],
-            (true, 0) => state.protocol.unsettled_up_to(number, u64::MAX),
-            (true, _) => state.protocol.unsettled_up_to(number, tag),
-        };
-        if tags.iter().filter_map(|tag| state.protocol.settle(number, *tag, how)).count() == 0 {
-            tracing::warn!("Delivery {tag} is unknown or already settled, so nothing was sent");
-        }
-        state.flush();
-    }
-
-    /// Leaves an ack to be joined with others, until `flush_at` wait or the background task's next tick.
-    pub(crate) fn settle_in_bulk(&self, tag: u64, how: Settlement, flush_at: usize) -> bool {
-        let Ok(mut state) = self.lock() else { return false };
-        let Some(unsent) = state.protocol.settle(self.number(), tag, how) else { return false };
-        if unsent >= flush_at || flush_at == 1 {
-            state.flush();
-        } else {
-            state.flush_soon();
-        }
-        true
-    }
 }

@@ -12,7 +12,7 @@ from ...._aliases import select
 from ...._databases import choose_databases, has_table
 from ...._probes import add_listen_argument, listening
 from ...._running import stop_on_signals
-from ....management._base import AliasCommand, printable
+from ....management._base import ServiceCommand, printable
 from ..._relay import Relay
 from ..._service import report_strays, serve
 from ...models import OutboxMessage
@@ -20,7 +20,7 @@ from ...models import OutboxMessage
 _NO_TABLE = 'No database has the table of the outbox. Run "manage.py migrate".'
 
 
-class Command(AliasCommand):
+class Command(ServiceCommand):
     help = "Sends the outbox's rows to RabbitMQ, until SIGTERM or SIGINT."
 
     def add_arguments(self, parser: CommandParser) -> None:

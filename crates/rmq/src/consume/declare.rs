@@ -1,67 +1,14 @@
-//! What happens at each connection: declaring, checking, and starting to consume.
+//! The queues that a consumer declares and checks at each connection.
 
-use std::sync::Arc;
-
-use rmq_protocol::{Table, Value};
-
-use super::{
-    Options, Session,
-    options::{STREAM_OFFSET, no_retries_on_a_stream},
-    subscription::Context,
-};
+use super::{Options, options::no_retries_on_a_stream};
 use crate::{
-    Channel, Client, Error, Queue, QueueSpec,
+    Error, Queue, QueueSpec,
     error::{ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED},
-    retry::queues::{DEAD, suspects},
+    retry::queues::DEAD,
     transport::Connection,
-    transport::ConsumeFlags,
 };
 
-pub(super) async fn subscribe(
-    context: &Arc<Context>,
-    client: &Client,
-    offset: &mut Option<Value>,
-) -> Result<Arc<Session>, Error> {
-    let (options, queue) = (&context.options, &context.queue);
-    let connection = client.connect(&format!("consumer of {queue}")).await?;
-    if offset.is_some() && is_deleted(&connection, queue).await? {
-        *offset = Some(start_of_a_new_stream());
-    }
-    let is_stream = options.declare(&connection).await?;
-    check_dead_letter_route(options, &connection).await?;
-
-    let channel = connection.channel()?;
-    channel.qos(options.window(), false).await?;
-    let mut arguments = options.arguments.clone();
-    if let Some(offset) = offset.as_ref().filter(|_| is_stream) {
-        arguments.insert(STREAM_OFFSET, offset.clone());
-    }
-    let session = Arc::new(Session::new(context, Some(channel.clone()), is_stream));
-    session.ledger().paused = options.retry.is_some();
-    // Each crash would charge what is prefetched, until a quorum queue's delivery limit drops it.
-    if options.retry.is_some() && channel.inspect_queue(&suspects(queue).name).await?.ready > 0 {
-        session.ledger().suspects_first = true;
-    } else {
-        session.consume(&channel, &arguments).await?;
-    }
-    Ok(session)
-}
-
-impl Session {
-    pub(super) async fn consume(&self, channel: &Channel, arguments: &Table) -> Result<(), Error> {
-        let (tag, mailbox) = (self.consumer_tag.to_string(), self.mailbox.clone());
-        channel
-            .consume(&self.context.queue, &tag, ConsumeFlags::default(), arguments, mailbox)
-            .await
-    }
-}
-
-/// Its offsets start over, so the broker would skip all below one from the old stream.
-pub(super) fn start_of_a_new_stream() -> Value {
-    "first".into()
-}
-
-async fn is_deleted(connection: &Connection, queue: &str) -> Result<bool, Error> {
+pub(super) async fn is_deleted(connection: &Connection, queue: &str) -> Result<bool, Error> {
     let refusal = connection.channel()?.inspect_queue(queue).await.err();
     // A queue whose node is down is a 404 too.
     Ok(refusal.as_ref().and_then(Error::reply).is_some_and(|it| it.text.contains("- no queue '")))
@@ -136,7 +83,10 @@ fn size_limit(refusal: &Error) -> Option<i64> {
     rest.rsplit_once("current is the value '")?.1.split_once('\'')?.0.parse().ok()
 }
 
-async fn check_dead_letter_route(options: &Options, connection: &Connection) -> Result<(), Error> {
+pub(super) async fn check_dead_letter_route(
+    options: &Options,
+    connection: &Connection,
+) -> Result<(), Error> {
     let Some((exchange, key)) = options.dead_letter_route() else { return Ok(()) };
     let channel = connection.channel()?;
     let (what, found) = match key {
@@ -151,6 +101,7 @@ async fn check_dead_letter_route(options: &Options, connection: &Connection) -> 
     };
     if found.is_err_and(|error| error.reply_code() == Some(NOT_FOUND)) {
         tracing::error!(
+            queue = options.queue.name(),
             "The dead-letter {what} of {:?} doesn't exist, so {}. Declare it, and bind a queue.",
             options.queue.name(),
             if options.retry.is_some() {

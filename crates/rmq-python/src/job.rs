@@ -1,0 +1,142 @@
+use std::{
+    ffi::c_long,
+    sync::{Arc, Mutex},
+};
+
+use pyo3::{
+    ffi,
+    prelude::*,
+    types::{PyBytes, PyDict, PyTuple, PyType},
+};
+use rmq::front::{self, Failure, JobId, Outcome, Received, lock};
+
+use crate::{arguments::from_text, messages::raw_properties, subscription::Session};
+
+#[pyclass(frozen, module = "django_rmq._native")]
+pub struct Job {
+    #[pyo3(get)]
+    id: JobId,
+    session: Arc<front::Session>,
+    deliveries: Arc<[Arc<Received>]>,
+    unended: Mutex<Option<front::Job>>,
+    /// The thread that is inside the user's function, and so may be interrupted.
+    in_handler: Mutex<Option<u64>>,
+}
+
+impl From<front::Job> for Job {
+    fn from(job: front::Job) -> Self {
+        Self {
+            id: job.id(),
+            session: job.session().clone(),
+            deliveries: job.deliveries().clone(),
+            unended: Mutex::new(Some(job)),
+            in_handler: Mutex::default(),
+        }
+    }
+}
+
+impl Job {
+    fn finish(&self, outcome: Outcome) {
+        let job = lock(&self.unended).take();
+        if let Some(job) = job {
+            job.finish(outcome);
+        }
+    }
+
+    fn unless_ended<T: Default>(&self, call: impl FnOnce(&front::Job) -> T) -> T {
+        lock(&self.unended).as_ref().map(call).unwrap_or_default()
+    }
+
+    fn raw<'py>(&self, py: Python<'py>, it: &Received) -> PyResult<Bound<'py, PyTuple>> {
+        let consumer = from_text(py, self.session.consumer_tag());
+        let (exchange, key) = (from_text(py, &it.exchange), from_text(py, &it.routing_key));
+        let (properties, body) = (raw_properties(py, &it.properties)?, PyBytes::new(py, &it.body));
+        (consumer, it.tag, it.redelivered, exchange, key, properties, body).into_pyobject(py)
+    }
+}
+
+#[pymethods]
+impl Job {
+    #[getter]
+    fn session_id(&self) -> u64 {
+        self.session.id()
+    }
+
+    #[getter]
+    fn session(&self) -> Session {
+        Session(self.session.clone())
+    }
+
+    fn delivery<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        self.raw(py, &self.deliveries[0])
+    }
+
+    fn deliveries<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        self.deliveries.iter().map(|it| self.raw(py, it)).collect()
+    }
+
+    fn log_fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let fields = PyDict::new(py);
+        fields.set_item("queue", self.session.queue())?;
+        fields.set_item("message_id", self.deliveries[0].id_for_log())?;
+        fields.set_item("attempt", self.deliveries[0].attempts + 1)?;
+        Ok(fields)
+    }
+
+    fn done(&self) {
+        self.finish(Outcome::Done);
+    }
+
+    fn failed(&self, error_type: String, message: String, traceback: String, reject: bool) {
+        self.finish(Outcome::Failed(Failure { kind: error_type, message, traceback, reject }));
+    }
+
+    fn interrupted(&self) {
+        self.finish(Outcome::Interrupted);
+    }
+
+    fn fatal(&self) {
+        self.finish(Outcome::Fatal);
+    }
+
+    fn begin_transaction(&self) {
+        self.unless_ended(front::Job::begin_transaction);
+    }
+
+    fn is_refused(&self) -> bool {
+        self.unless_ended(front::Job::is_refused)
+    }
+
+    fn wait_for(&self, what: String) {
+        self.unless_ended(|job| job.wait_for(what));
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.unless_ended(front::Job::is_out_of_time)
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.unless_ended(front::Job::is_abandoned)
+    }
+
+    fn set_stack(&self, stack: String) {
+        self.unless_ended(|job| job.set_stack(stack));
+    }
+
+    fn enter_handler(&self, thread: u64) {
+        *lock(&self.in_handler) = Some(thread);
+    }
+
+    fn leave_handler(&self) {
+        *lock(&self.in_handler) = None;
+    }
+
+    fn interrupt(&self, exception: &Bound<PyType>) {
+        // The lock keeps the thread from leaving until the exception is pending.
+        let mut in_handler = lock(&self.in_handler);
+        if let Some(thread) = in_handler.take() {
+            // SAFETY: this thread is attached, and Python takes a reference of its own.
+            unsafe { ffi::PyThreadState_SetAsyncExc(thread as c_long, exception.as_ptr()) };
+        }
+    }
+}

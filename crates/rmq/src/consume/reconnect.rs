@@ -1,0 +1,154 @@
+//! Subscribes whenever the scheduler wants it, through any outage.
+
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use rmq_protocol::Value;
+use tokio::time::sleep;
+
+use super::{
+    Session,
+    core::Core,
+    declare::{check_dead_letter_route, is_deleted},
+    markers,
+    options::STREAM_OFFSET,
+    scheduler::Demand,
+    stream_offset,
+};
+use crate::{Channel, Client, Error, QueueSpec, backoff::Backoff, metrics, transport::until};
+
+/// With no wait at all, an outage would be a busy loop.
+const LEAST_BACKOFF: Duration = Duration::from_millis(1);
+const CANCELLED: &str = "the broker cancelled it, as it does when the queue is deleted, and from \
+                         RabbitMQ 4.3 when a message stays unacked past the consumer_timeout";
+
+/// Runs until it is dropped, or until the options prove wrong for the queue.
+pub(super) async fn stay_subscribed(core: &Arc<Core>, client: &Client) -> Error {
+    let (queue, options, config) = (core.queue.as_str(), &core.options, client.config());
+    let initial = options.initial_backoff.unwrap_or(config.initial_backoff).max(LEAST_BACKOFF);
+    let max = options.max_backoff.unwrap_or(config.max_backoff).max(LEAST_BACKOFF);
+    let mut backoff = Backoff::new(initial, max);
+    let mut subscriber = Subscriber { core, client, has_subscribed: false, offset: None };
+    loop {
+        let (cause, is_serious) = match subscriber.run_session().await {
+            Ok(cause) => {
+                backoff.reset();
+                (cause, false)
+            }
+            Err(error @ Error::Invalid(_)) => return error,
+            Err(error) => {
+                let cause = format!("can't subscribe: {error}");
+                core.end_session(cause.clone());
+                (cause, error.needs_a_person())
+            }
+        };
+        let pause = backoff.next();
+        let next = match *core.demand.borrow() {
+            Demand::Unsubscribed => {
+                "It subscribes again once a handler is free, as all are stuck".into()
+            }
+            _ => format!("Reconnecting in {:.3} s", pause.as_secs_f64()),
+        };
+        if is_serious {
+            tracing::error!(queue, "The consumer of {queue:?} {cause}. {next}.");
+        } else {
+            tracing::warn!(queue, "The consumer of {queue:?} {cause}. {next}.");
+        }
+        tokio::join!(sleep(pause), core.demands(|demand| demand == Demand::Subscribed));
+        if core.state().scheduler.is_stopping() {
+            return pending().await;
+        }
+    }
+}
+
+struct Subscriber<'a> {
+    core: &'a Arc<Core>,
+    client: &'a Client,
+    has_subscribed: bool,
+    /// Where to resume a stream.
+    offset: Option<Value>,
+}
+
+impl Subscriber<'_> {
+    /// Returns why the session ended, or fails if it never began.
+    async fn run_session(&mut self) -> Result<String, Error> {
+        let (core, began) = (self.core, SystemTime::now());
+        let (session, channel) = self.subscribe().await?;
+        if std::mem::replace(&mut self.has_subscribed, true) {
+            metrics::reconnected("consumer");
+        }
+        core.begin_session(session.clone());
+        let (queue, node) = (core.queue.as_str(), &channel.driver().node);
+        tracing::info!(queue, "Consuming {queue:?} from {node}");
+
+        let cause = tokio::select! {
+            biased;
+            cause = channel.ended() => cause.to_string(),
+            () = cancelled(&session, &channel) => CANCELLED.into(),
+            _ = core.demands(|demand| demand == Demand::Unsubscribed) => {
+                "it gave back its messages, which no handler could start".into()
+            }
+            never = markers::sweep_regularly(&session) => never,
+        };
+        if session.is_stream && session.cancelled.is_cancelled() {
+            self.offset = Some(stream_offset::start_of_a_new_stream());
+        } else if session.is_stream {
+            let resumed = stream_offset::after(&session).or(self.offset.take());
+            self.offset = resumed.or_else(|| stream_offset::since(&session, began));
+        }
+        let cause = format!("has lost its subscription: {cause}");
+        core.end_session(cause.clone());
+        channel.connection().close().await;
+        Ok(cause)
+    }
+
+    async fn subscribe(&mut self) -> Result<(Arc<Session>, Channel), Error> {
+        let (options, queue) = (&self.core.options, self.core.queue.as_str());
+        let connection = self.client.connect(&format!("consumer of {queue}")).await?;
+        if self.has_subscribed && is_deleted(&connection, queue).await? {
+            self.offset = self.offset.take().map(|_| stream_offset::start_of_a_new_stream());
+            report_deletion(&options.queue);
+        }
+        let is_stream = options.declare(&connection).await?;
+        check_dead_letter_route(options, &connection).await?;
+
+        let channel = connection.channel()?;
+        channel.qos(options.window(), false).await?;
+        let mut arguments = options.arguments.clone();
+        if let Some(offset) = self.offset.as_ref().filter(|_| is_stream) {
+            arguments.insert(STREAM_OFFSET, offset.clone());
+        }
+        let session = Session::new(self.core, Some(channel.clone()), is_stream);
+        session.consume(&channel, &arguments).await?;
+        Ok((session, channel))
+    }
+}
+
+/// It can't be left to the workers to notice, as all may be stuck.
+async fn cancelled(session: &Session, channel: &Channel) {
+    let is_cancelled = || {
+        session.core.update(|state, now| session.core.receive(state, now));
+        session.cancelled.is_cancelled()
+    };
+    until(&channel.driver().shared.changed, is_cancelled).await;
+}
+
+fn report_deletion(spec: &QueueSpec) {
+    let queue = spec.name();
+    match spec {
+        QueueSpec::Named(_) => tracing::error!(
+            queue,
+            "The queue {queue:?} had gone, and its messages and bindings with it, as an auto-delete \
+             queue does when its consumer is cut off. A durable queue with no bindings takes its \
+             place. Give the consumer the queue's whole declaration, so that it can restore them."
+        ),
+        QueueSpec::Declared(_) => tracing::error!(
+            queue,
+            "The queue {queue:?} had gone, and its messages with it. It is declared again, with \
+             only the bindings that its declaration names."
+        ),
+    }
+}

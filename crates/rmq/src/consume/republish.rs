@@ -1,0 +1,245 @@
+//! Copies a delivery to another place. The original is acked only once the copy is confirmed.
+
+use std::{sync::Arc, time::Duration};
+
+use rmq_protocol::{InvalidInput, Properties, Publish, Text};
+
+use super::{
+    Received, Session, core::Core, declare::declare_own, log_message, scheduler::Destination,
+};
+use crate::{
+    Client, Error, Queue,
+    backoff::Backoff,
+    publish::send,
+    retry::{
+        headers::{self, CRASHES, Origin},
+        queues,
+    },
+    runtime::within,
+    transport::until,
+};
+
+/// Bytes for each text about the failure, tried in turn until the headers fit a frame.
+const ROOM_FOR_TEXT: [usize; 3] = [8192, 1024, 64];
+/// For a publish that consuming waits for, and can do without.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) async fn copy(session: Arc<Session>, message: Arc<Received>, destination: Destination) {
+    let (core, Some(channel)) = (&*session.core, &session.channel) else { return };
+    let Some(client) = &core.client else { return };
+    let mut copy = Copy { client, core, message: &message, destination };
+    let is_confirmed = async {
+        match copy.destination {
+            Destination::Tail { .. } => copy.try_once().await,
+            _ => copy.try_until_done().await,
+        }
+    };
+    // Once the channel is gone the original comes back, and a copy would double it.
+    let is_confirmed = tokio::select! {
+        biased;
+        _ = channel.ended() => return,
+        is_confirmed = is_confirmed => is_confirmed,
+    };
+    session.update(|scheduler, now| scheduler.handle_copied(message.tag, is_confirmed, now));
+}
+
+/// Gives up as soon as the broker blocks publishing, since only consuming may end an alarm.
+pub(super) async fn promptly(
+    client: &Client,
+    publishing: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let unless_blocked = async {
+        let pool = client.channel_pool().await?;
+        tokio::select! {
+            biased;
+            () = until(&pool.connection.driver().shared.changed, || pool.is_blocked()) => {
+                let state = pool.connection.driver().lock()?;
+                let reason = state.blocked_by().unwrap_or_default().into();
+                Err(Error::Blocked { reason, waited: Duration::ZERO })
+            }
+            result = publishing => result,
+        }
+    };
+    within(PATIENCE, unless_blocked).await.unwrap_or(Err(Error::Timeout(PATIENCE)))
+}
+
+/// To a queue of ours, which is declared again if it has gone.
+pub(super) async fn send_to_own(
+    client: &Client,
+    queue: &Queue,
+    copy: &Publish,
+) -> Result<(), Error> {
+    match send(client, None, copy).await.map_err(|it| it.error) {
+        Err(Error::Unroutable { .. }) => {
+            tracing::warn!("The queue {:?} is gone: declaring it again", queue.name());
+            let pool = client.channel_pool().await?;
+            let (_channel, _permit) = pool.private_channel().await?;
+            declare_own(&pool.connection, queue).await?;
+            send(client, None, copy).await.map_err(|it| it.error)
+        }
+        result => result,
+    }
+}
+
+/// The message's properties, with all that lets a consumer restore them from a copy.
+pub(super) fn stamped(core: &Core, message: &Received) -> Result<Properties, InvalidInput> {
+    let (exchange, routing_key) = (message.exchange.clone(), message.routing_key.clone());
+    let origin = Origin { queue: (&core.queue).into(), exchange, routing_key };
+    let mut properties = headers::stamp(&message.properties, &origin, &core.user)?;
+    if !message.moved_by_us {
+        headers::forget_failures(&mut properties);
+    }
+    Ok(properties)
+}
+
+pub(super) struct Copy<'a> {
+    pub client: &'a Client,
+    pub core: &'a Core,
+    pub message: &'a Received,
+    pub destination: Destination,
+}
+
+enum Target {
+    Own(Queue),
+    Route { exchange: Text, routing_key: Text },
+}
+
+impl Copy<'_> {
+    pub async fn try_once(&mut self) -> bool {
+        let (queue, message) = (&self.core.queue, self.message);
+        let result = promptly(self.client, self.publish_to_fit()).await;
+        match &result {
+            Ok(()) => log_message!(
+                info,
+                queue,
+                message,
+                "The redelivered message {} has gone to the end of {queue:?}",
+                message.name()
+            ),
+            Err(error) => log_message!(
+                warn,
+                queue,
+                message,
+                "The redelivered message {} can't be moved to the end of {queue:?}, so it stays \
+                 where it is: {error}",
+                message.name()
+            ),
+        }
+        result.is_ok()
+    }
+
+    /// Requeueing instead would use up a quorum queue's delivery limit.
+    async fn try_until_done(&mut self) -> bool {
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+        let (queue, message, name) = (&self.core.queue, self.message, self.message.name());
+        while let Err(error) = self.publish_to_fit().await {
+            let pause = backoff.next();
+            log_message!(
+                error,
+                queue,
+                message,
+                "The message {name} of {queue:?} can't be moved to {}, so it stays unacked and is \
+                 tried again in {pause:.1?}: {error}",
+                self.describe_target()
+            );
+            tokio::time::sleep(pause).await;
+        }
+        match &self.destination {
+            Destination::Retry { millis, .. } => {
+                let delay = Duration::from_millis(*millis);
+                log_message!(
+                    info,
+                    queue,
+                    message,
+                    "The message {name} of {queue:?} is tried again in {delay:?}"
+                );
+            }
+            Destination::Park { attempts, failure } => log_message!(
+                warn,
+                queue,
+                message,
+                "The message {name} of {queue:?} is parked in {} after {attempts} attempts: {}",
+                self.describe_target(),
+                failure.kind.escape_debug()
+            ),
+            Destination::Tail { .. } => {}
+        }
+        true
+    }
+
+    async fn publish_to_fit(&mut self) -> Result<(), Error> {
+        let mut result = Ok(());
+        for room in ROOM_FOR_TEXT {
+            result = self.publish(Some(room)).await;
+            if !matches!(result, Err(Error::Invalid(_))) {
+                return result;
+            }
+        }
+        // Its own headers leave no room for a count, so it could be retried, or crash, for ever.
+        match &self.destination {
+            Destination::Retry { attempts, failure, .. } => {
+                self.destination =
+                    Destination::Park { attempts: *attempts, failure: failure.clone() };
+            }
+            Destination::Tail { crashes: 1.. } => return result,
+            _ => {}
+        }
+        self.publish(None).await
+    }
+
+    /// With no `room`, the copy has none of our headers.
+    async fn publish(&self, room: Option<usize>) -> Result<(), Error> {
+        let properties = match room {
+            None => headers::defuse(&self.message.properties, &self.core.user),
+            Some(room) => self.properties(room)?,
+        };
+        let to = |exchange, routing_key| {
+            Publish::new(exchange, routing_key, &properties, self.message.body.clone(), true)
+        };
+        match self.target() {
+            Target::Own(queue) => {
+                send_to_own(self.client, &queue, &to(Text::default(), queue.name().into())?).await
+            }
+            Target::Route { exchange, routing_key } => {
+                send(self.client, None, &to(exchange, routing_key)?).await.map_err(|it| it.error)
+            }
+        }
+    }
+
+    fn properties(&self, room: usize) -> Result<Properties, InvalidInput> {
+        let mut properties = stamped(self.core, self.message)?;
+        let written = properties.headers.get_or_insert_default();
+        match &self.destination {
+            Destination::Retry { attempts, failure, .. }
+            | Destination::Park { attempts, failure } => {
+                headers::record_failure(written, *attempts, failure, room)?;
+            }
+            Destination::Tail { crashes } => written.insert(CRASHES, *crashes)?,
+        }
+        Ok(properties)
+    }
+
+    fn target(&self) -> Target {
+        let queue = &self.core.queue;
+        match (&self.destination, self.core.options.parking_exchange()) {
+            (Destination::Retry { millis, .. }, _) => Target::Own(queues::waiting(queue, *millis)),
+            (Destination::Tail { .. }, _) => {
+                Target::Route { exchange: Text::default(), routing_key: queue.into() }
+            }
+            (Destination::Park { .. }, None) => Target::Own(queues::dead(queue)),
+            (Destination::Park { .. }, Some((exchange, key))) => Target::Route {
+                exchange: exchange.clone(),
+                routing_key: key.unwrap_or(&self.message.routing_key).clone(),
+            },
+        }
+    }
+
+    fn describe_target(&self) -> String {
+        match self.target() {
+            Target::Own(queue) => format!("{:?}", queue.name),
+            Target::Route { exchange, routing_key } => {
+                format!("the exchange {exchange:?} under {routing_key:?}")
+            }
+        }
+    }
+}

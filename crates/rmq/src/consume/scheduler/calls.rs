@@ -1,0 +1,170 @@
+//! The handler calls under way, and their time limits. A call may outlive its channel.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use super::{JobId, Messages, Report, Trouble};
+use crate::consume::Options;
+
+/// How long a call gets to end after its timeout.
+pub(crate) const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Health {
+    Fine,
+    Slow,
+    TimedOut { at: Instant },
+    Abandoned,
+}
+
+pub(super) struct Call {
+    pub messages: Messages,
+    /// Its time limit runs from here.
+    pub started: Instant,
+    pub health: Health,
+    /// Its channel has ended, so its messages are somebody else's now.
+    pub is_orphan: bool,
+    /// Its settlements wait for its end, since they are true only if its transaction commits.
+    pub holds_settlements: bool,
+    /// What the front is waiting for before it calls the handler again.
+    pub waits_for: Option<String>,
+    /// Where it was at its timeout, if the front can tell.
+    pub stack: String,
+}
+
+impl Call {
+    pub fn is_out_of_time(&self) -> bool {
+        matches!(self.health, Health::TimedOut { .. } | Health::Abandoned)
+    }
+
+    /// No settlement can come of it any more.
+    pub fn is_lost(&self) -> bool {
+        self.is_orphan || self.health == Health::Abandoned
+    }
+
+    pub fn report(&self, job: JobId, trouble: Trouble, now: Instant) -> Report {
+        let after = now.saturating_duration_since(self.started);
+        Report::Call { job, messages: self.messages.clone(), trouble, after }
+    }
+}
+
+pub(super) struct Calls {
+    running: BTreeMap<JobId, Call>,
+    last_id: JobId,
+    last_suspect: JobId,
+    concurrency: usize,
+    timeout: Option<Duration>,
+    slow_after: Duration,
+}
+
+impl Calls {
+    /// Ids count up from `last_id`.
+    pub fn new(options: &Options, last_id: JobId) -> Self {
+        let Options { concurrency, timeout, slow_after, .. } = *options;
+        Self {
+            running: BTreeMap::new(),
+            last_id,
+            last_suspect: 0,
+            concurrency,
+            timeout,
+            slow_after,
+        }
+    }
+
+    pub fn start(&mut self, messages: Messages, is_suspect: bool, now: Instant) -> JobId {
+        let call = Call {
+            messages,
+            started: now,
+            health: Health::Fine,
+            is_orphan: false,
+            holds_settlements: false,
+            waits_for: None,
+            stack: String::new(),
+        };
+        self.last_id += 1;
+        if is_suspect {
+            self.last_suspect = self.last_id;
+        }
+        self.running.insert(self.last_id, call);
+        self.last_id
+    }
+
+    pub fn end(&mut self, job: JobId) -> Option<Call> {
+        self.running.remove(&job)
+    }
+
+    pub fn get(&self, job: JobId) -> Option<&Call> {
+        self.running.get(&job)
+    }
+
+    pub fn get_mut(&mut self, job: JobId) -> Option<&mut Call> {
+        self.running.get_mut(&job)
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (JobId, &Call)> {
+        self.running.iter().map(|(job, call)| (*job, call))
+    }
+
+    /// Those that can still settle their messages.
+    pub fn live(&self) -> impl DoubleEndedIterator<Item = &Call> {
+        self.running.values().filter(|call| !call.is_lost())
+    }
+
+    pub fn live_suspect(&self) -> Option<&Call> {
+        self.get(self.last_suspect).filter(|call| !call.is_lost())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub fn has_free_handler(&self) -> bool {
+        self.running.len() < self.concurrency
+    }
+
+    /// Whether every handler is in a call that meets the condition.
+    pub fn all_handlers(&self, condition: impl Fn(&Call) -> bool) -> bool {
+        !self.has_free_handler() && self.running.values().all(condition)
+    }
+
+    pub fn orphan_all(&mut self) {
+        self.running.values_mut().for_each(|call| call.is_orphan = true);
+    }
+
+    /// The time that a fine call has.
+    pub fn limit(&self) -> Duration {
+        self.timeout.unwrap_or(self.slow_after)
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.running.values().filter_map(|call| deadline(call, self.limit())).min()
+    }
+
+    /// Moves each call whose deadline has passed one step on.
+    pub fn expire(&mut self, now: Instant) -> Vec<(JobId, Trouble)> {
+        let (limit, mut troubles) = (self.limit(), Vec::new());
+        for (job, call) in &mut self.running {
+            if deadline(call, limit).is_some_and(|deadline| deadline <= now) {
+                let (health, trouble) = match (call.health, self.timeout) {
+                    (Health::Fine, None) => (Health::Slow, Trouble::Slow),
+                    (Health::Fine, Some(_)) => (Health::TimedOut { at: now }, Trouble::TimedOut),
+                    _ => (Health::Abandoned, Trouble::Abandoned),
+                };
+                call.health = health;
+                troubles.push((*job, trouble));
+            }
+        }
+        troubles
+    }
+}
+
+fn deadline(call: &Call, limit: Duration) -> Option<Instant> {
+    match call.health {
+        Health::Fine if call.waits_for.is_none() => Some(call.started + limit),
+        Health::TimedOut { at } => Some(at + GRACE),
+        _ => None,
+    }
+}

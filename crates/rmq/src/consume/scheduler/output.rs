@@ -1,0 +1,168 @@
+//! What the scheduler asks for, and the reasons that it gives.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::{JobId, MarkerId};
+use crate::{
+    consume::Received, metrics::DeliveryOutcome, retry::headers::Failure, transport::Settlement,
+};
+
+/// The messages of one call of the handler. Never empty.
+pub(crate) type Messages = Arc<[Arc<Received>]>;
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Settle {
+        message: Arc<Received>,
+        settlement: Settlement,
+        outcome: DeliveryOutcome,
+        /// Since its handler started, if one did.
+        took: Option<Duration>,
+    },
+    /// Publish a copy, and answer with `handle_copied`.
+    Copy {
+        message: Arc<Received>,
+        destination: Destination,
+    },
+    /// Answer with `handle_marker_placed`.
+    PlaceMarker(Marker),
+    RemoveMarker(MarkerId),
+    /// Replace the broker's consumer by a new one on the same channel, whose prefetch is unused.
+    /// Answer with `handle_prefetch_renewed`.
+    RenewPrefetch,
+    Report(Report),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Destination {
+    Retry {
+        millis: u64,
+        attempts: u32,
+        failure: Failure,
+    },
+    Park {
+        attempts: u32,
+        failure: Failure,
+    },
+    /// The end of its own queue, where the broker counts its deliveries afresh.
+    Tail {
+        crashes: u32,
+    },
+}
+
+impl Destination {
+    pub fn outcome(&self) -> DeliveryOutcome {
+        match self {
+            Self::Retry { .. } => DeliveryOutcome::Retried,
+            Self::Park { .. } => DeliveryOutcome::Parked,
+            Self::Tail { .. } => DeliveryOutcome::Requeued,
+        }
+    }
+}
+
+/// A note in the broker that these messages are about to run. It outlives only a crash.
+#[derive(Debug, Clone)]
+pub(crate) struct Marker {
+    pub id: MarkerId,
+    /// Never empty.
+    pub messages: Vec<Arc<Received>>,
+    /// The crash count of each, should the marker be left behind.
+    pub crashes: u32,
+    pub is_for_suspect: bool,
+}
+
+/// What an operator should know.
+#[derive(Debug)]
+pub(crate) enum Report {
+    Call {
+        job: JobId,
+        messages: Messages,
+        trouble: Trouble,
+        after: Duration,
+    },
+    /// A handler settled a message after its time was up.
+    LateSettlement(Arc<Received>),
+    /// A stream can neither requeue nor dead-letter.
+    Skipped(Arc<Received>),
+    Stalled(Unready),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    /// It has no time limit, and has run for long.
+    Slow,
+    /// The front should interrupt it.
+    TimedOut,
+    /// It returned without an error, but too late.
+    EndedLate,
+    /// It ignored its timeout, so its messages have been failed without it.
+    Abandoned,
+    OutlastedShutdown,
+}
+
+/// Why no job starts now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Stopping,
+    NotSubscribed,
+    NoFreeHandler,
+    NoMessage,
+    BatchFilling,
+    /// The next message may crash the worker, which would leave these in two queues.
+    CopiesUnderWay,
+    PlacingMarker,
+    /// The next message is a suspect, and waits for the running calls to end.
+    MakingRoomForSuspect,
+    SuspectRunning,
+}
+
+/// Why no job will start soon.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Unready {
+    Stopping,
+    /// The text completes a sentence that starts with the consumer.
+    NotSubscribed(String),
+    /// With the message of the oldest call.
+    HandlersStuck(String),
+    HandlersWaiting(String),
+    PrefetchUnacked(usize),
+    TooManyHeldFailures(usize),
+}
+
+/// Completes a sentence that starts with the consumer.
+impl fmt::Display for Unready {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopping => write!(f, "is stopping"),
+            Self::NotSubscribed(cause) => write!(f, "{cause}"),
+            Self::HandlersStuck(oldest) => write!(
+                f,
+                "starts no message while every handler is stuck, the longest on the message \
+                 {oldest}"
+            ),
+            Self::HandlersWaiting(what) => write!(f, "is waiting for {what}"),
+            Self::PrefetchUnacked(count) => write!(
+                f,
+                "gets no more messages, as {count} that its handler left unacked fill the \
+                 prefetch. Ack each one, or use ack_on_return"
+            ),
+            Self::TooManyHeldFailures(count) => write!(
+                f,
+                "takes no more messages until the broker accepts the copies of the {count} failed \
+                 ones that it holds"
+            ),
+        }
+    }
+}
+
+/// What the scheduler wants of the connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Subscribed,
+    /// Every handler is stuck. What the broker sent would only time out, and be counted for it.
+    Unsubscribed,
+    /// Final.
+    Closed {
+        outlasted: bool,
+    },
+}

@@ -1,0 +1,41 @@
+"""Gives pooled database connections back, as Django does at the end of a request."""
+
+from contextlib import suppress
+from typing import Any
+
+from django import db
+from django.core.exceptions import ImproperlyConfigured
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+
+class BorrowedConnections:
+    """One thread's connections from a pool.
+
+    Kept until the next message, they would starve other consumers. Create it on that thread.
+    """
+
+    def __init__(self) -> None:
+        self._wrappers: list[BaseDatabaseWrapper] = []
+        for alias, settings in db.connections.settings.items():
+            # A database whose driver is missing is no trouble until something uses it.
+            with suppress(ImproperlyConfigured):
+                if _may_be_pooled(settings):
+                    self._wrappers.append(db.connections[alias])
+
+    def are_open(self) -> bool:
+        """Any thread may ask."""
+        for wrapper in self._wrappers:  # noqa: SIM110 (a generator costs too much for each message)
+            if wrapper.connection is not None:
+                return True
+        return False
+
+    def give_back(self) -> None:
+        for wrapper in self._wrappers:
+            if wrapper.connection is not None and not wrapper.in_atomic_block:
+                wrapper.close_if_unusable_or_obsolete()
+
+
+def _may_be_pooled(settings: dict[str, Any]) -> bool:
+    """Other people's backends have pools too, each with its own settings."""
+    has_pool = settings['OPTIONS'].get('pool') or not settings['ENGINE'].startswith('django.')
+    return bool(has_pool) and settings['CONN_MAX_AGE'] == 0
