@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ._native import Text
 
 Item: TypeAlias = Body | Message
+_Outcome: TypeAlias = tuple[int, list[tuple[int, _native.Fault]], _native.Fault | None]
 
 # About a millisecond of work, after which the event loop's other tasks get a turn.
 _ITEMS_PER_TURN = 256
@@ -135,11 +136,18 @@ class _Batch:
     """The engine's batch, together with the items that it refused on sight."""
 
     def __init__(self, engine: _native.Batch) -> None:
+        self._engine = engine
         self._push = engine.push
-        self.ready = engine.ready
-        self.finish = engine.finish
         self._count = 0
         self._refused: list[tuple[int, Exception]] = []
+
+    def ready(self) -> _native.Op[bool]:
+        with translated():
+            return self._engine.ready()
+
+    def finish(self) -> _native.Op[_Outcome]:
+        with translated():
+            return self._engine.finish()
 
     def push(self, item: Item) -> bool:
         """On False, wait for `ready`."""
@@ -163,7 +171,7 @@ class _Batch:
 
     def conclude(
         self,
-        outcome: tuple[int, list[tuple[int, _native.Fault]], _native.Fault | None],
+        outcome: _Outcome,
         interrupted_by: Exception | None = None,
     ) -> int:
         confirmed, faults, gave_up = outcome

@@ -20,6 +20,15 @@ pub struct Fault {
 
 #[pymethods]
 impl Fault {
+    /// It is `EngineError`'s one argument, so this is the text of one that isn't translated.
+    fn __str__(&self) -> &str {
+        &self.message
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Fault({:?}, {:?})", self.kind, self.message)
+    }
+
     #[getter]
     fn reply_code(&self) -> Option<u16> {
         self.error.reply_code()

@@ -13,7 +13,7 @@ from pika.frame import Method
 from pika.spec import Basic, BasicProperties, Exchange, Queue
 
 from .. import _native, _publishing
-from .._faults import WrongStateError, translated
+from .._faults import WrongStateError, translate, translated
 from .._logs import forward_logs, logger
 from .._messages import Body, to_delivery
 from .._waiting import wait
@@ -105,15 +105,20 @@ class Channel(BlockingChannel):
         )
 
     def basic_ack(self, delivery_tag: int = 0, multiple: bool = False) -> None:
-        self._settle(delivery_tag, 'ack', bool(multiple), False)
+        try:
+            self._settle(delivery_tag, 'ack', bool(multiple), False)
+        except _native.EngineError as error:
+            raise translate(error) from None
 
     def basic_nack(
         self, delivery_tag: int = 0, multiple: bool = False, requeue: bool = True
     ) -> None:
-        self._settle(delivery_tag, 'nack', bool(multiple), bool(requeue))
+        with translated():
+            self._settle(delivery_tag, 'nack', bool(multiple), bool(requeue))
 
     def basic_reject(self, delivery_tag: int = 0, requeue: bool = True) -> None:
-        self._settle(delivery_tag, 'reject', False, bool(requeue))
+        with translated():
+            self._settle(delivery_tag, 'reject', False, bool(requeue))
 
     def basic_get(
         self, queue: str, auto_ack: bool = False
