@@ -24,6 +24,7 @@
 mod backoff;
 pub mod blocking;
 mod client;
+mod close_on_fork;
 mod config;
 mod consume;
 pub mod dead_letters;

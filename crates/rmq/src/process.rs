@@ -6,6 +6,8 @@ use std::{
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
 };
 
+use crate::close_on_fork::{after_fork_in_child, after_fork_in_parent, before_fork};
+
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 /// Tells a process from its ancestors, without the system call that a pid takes.
@@ -15,12 +17,16 @@ pub struct Process(u64);
 impl Process {
     pub fn current() -> Self {
         static WATCHING: AtomicBool = AtomicBool::new(false);
-        extern "C" fn count_fork() {
+        extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);
+            // SAFETY: it is registered as the child's handler, together with `before_fork`.
+            unsafe { after_fork_in_child() };
         }
         if !WATCHING.load(Ordering::Relaxed) && !WATCHING.swap(true, Ordering::Relaxed) {
-            // SAFETY: the handler only touches an atomic, which is safe in a forked child.
-            unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
+            // SAFETY: the child's handler is async-signal-safe.
+            unsafe {
+                libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(in_child))
+            };
         }
         Self(FORKS.load(Ordering::Relaxed))
     }
@@ -33,7 +39,7 @@ impl Process {
 /// A value made on first use in each process.
 ///
 /// A child leaks its parent's: the locks in it may be held by threads that are gone, and its
-/// sockets are still the parent's. For the same reason this takes no lock itself.
+/// runtime is still the parent's. For the same reason this takes no lock itself.
 pub struct PerProcess<T> {
     current: AtomicPtr<(Process, T)>,
     make: fn() -> T,

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
@@ -15,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinHandle, JoinSet};
 
-use crate::{metrics, ops::health, process::Process, runtime};
+use crate::{close_on_fork::CloseOnFork, metrics, ops::health, process::Process, runtime};
 
 /// One more client displaces the oldest, so idle ones can't shut a probe out.
 const MAX_CLIENTS: usize = 64;
@@ -78,11 +80,15 @@ impl Probes {
         address: impl ToSocketAddrs,
         subject: Arc<impl Subject>,
     ) -> io::Result<Self> {
-        let listener = std::net::TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        let address = listener.local_addr()?;
+        let addresses: Vec<_> = address.to_socket_addrs()?.collect();
         let _engine = runtime::handle().enter();
-        let server = tokio::spawn(accept(TcpListener::from_std(listener)?, subject));
+        let listener = CloseOnFork::open(|| {
+            let listener = std::net::TcpListener::bind(&addresses[..])?;
+            listener.set_nonblocking(true)?;
+            TcpListener::from_std(listener)
+        })?;
+        let address = listener.local_addr()?;
+        let server = tokio::spawn(accept(listener, subject));
         Ok(Self { address, server: Some(server), process: Process::current() })
     }
 
@@ -115,11 +121,11 @@ impl Drop for Probes {
     }
 }
 
-async fn accept(listener: TcpListener, subject: Arc<impl Subject>) {
+async fn accept(listener: CloseOnFork<TcpListener>, subject: Arc<impl Subject>) {
     let mut clients = JoinSet::new();
     let mut by_age = VecDeque::<AbortHandle>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok(stream) = next_client(&listener).await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
@@ -134,7 +140,21 @@ async fn accept(listener: TcpListener, subject: Arc<impl Subject>) {
     }
 }
 
-async fn serve_client(stream: TcpStream, subject: Arc<impl Subject>) {
+async fn next_client(listener: &TcpListener) -> io::Result<CloseOnFork<TcpStream>> {
+    poll_fn(|context| {
+        let accepted = CloseOnFork::open(|| match listener.poll_accept(context) {
+            Poll::Ready(accepted) => accepted.map(|(stream, _)| stream),
+            Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+        });
+        match accepted {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+            accepted => Poll::Ready(accepted),
+        }
+    })
+    .await
+}
+
+async fn serve_client(mut stream: CloseOnFork<TcpStream>, subject: Arc<impl Subject>) {
     let subject = &*subject;
     let service = service_fn(|request| async move {
         let (head, _) = request.into_parts();
@@ -144,7 +164,7 @@ async fn serve_client(stream: TcpStream, subject: Arc<impl Subject>) {
         .keep_alive(false)
         .half_close(true)
         .max_buf_size(MAX_REQUEST_BYTES)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(&mut *stream), service);
     // A client's failure concerns that client alone.
     let _ = tokio::time::timeout(CLIENT_TIME, exchange).await;
 }

@@ -165,7 +165,7 @@ impl Driver {
 
     fn lead(self: &Arc<Self>, sleeper: &Sleeper, deadline: Option<Instant>) {
         let mut watched = [
-            PollFd::new(&self.shared.socket, PollFlags::IN),
+            PollFd::new(&*self.shared.socket, PollFlags::IN),
             PollFd::new(&self.parked.alarm, PollFlags::IN),
         ];
         let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));

@@ -1,15 +1,26 @@
 //! From settings to an open connection. All of it runs on the engine's thread.
 
-use std::{io, sync::Arc, time::Instant};
+use std::{
+    io,
+    net::{SocketAddr, TcpStream},
+    os::fd::{AsFd, FromRawFd, IntoRawFd},
+    sync::Arc,
+    time::Instant,
+};
 
 use rmq_protocol::Connection as Protocol;
+use rustix::io::Errno;
 use tokio::{
-    net::{TcpStream, lookup_host},
+    io::{Interest, unix::AsyncFd},
+    net::{TcpSocket, lookup_host},
     time::{timeout, timeout_at},
 };
 
 use super::{Driver, State, wire::Wire};
-use crate::{Config, Error, Node, backoff::random, error::ACCESS_REFUSED, transport::until};
+use crate::{
+    Config, Error, Node, backoff::random, close_on_fork::CloseOnFork, error::ACCESS_REFUSED,
+    transport::until,
+};
 
 const NOT_ALLOWED: u16 = 530;
 
@@ -97,20 +108,38 @@ impl Drop for Handshake<'_> {
     }
 }
 
-async fn connect(node: &Node, deadline: Instant) -> io::Result<std::net::TcpStream> {
+async fn connect(node: &Node, deadline: Instant) -> io::Result<CloseOnFork<TcpStream>> {
     let addresses: Vec<_> = lookup_host((node.host.as_str(), node.port)).await?.collect();
     let mut failure = io::Error::other("the name has no address");
     for (tried, address) in addresses.iter().enumerate() {
         // A silent address must leave time for the others.
         let left = deadline.saturating_duration_since(Instant::now());
         let share = left / (addresses.len() - tried) as u32;
-        match timeout(share, TcpStream::connect(address)).await.map_err(io::Error::from).flatten() {
-            Ok(socket) => {
-                socket.set_nodelay(true)?;
-                return socket.into_std();
-            }
+        match timeout(share, connect_to(address)).await.map_err(io::Error::from).flatten() {
+            Ok(socket) => return Ok(socket),
             Err(error) => failure = error,
         }
     }
     Err(failure)
+}
+
+/// tokio's `connect` would hide the socket until it is connected, and a fork may come before that.
+async fn connect_to(address: &SocketAddr) -> io::Result<CloseOnFork<TcpStream>> {
+    let socket = CloseOnFork::open(|| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // SAFETY: `into_raw_fd` gives up the only claim to it.
+        Ok(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
+    })?;
+    socket.set_nodelay(true)?;
+    match rustix::net::connect(&*socket, address) {
+        Ok(()) | Err(Errno::INPROGRESS) => {}
+        Err(error) => return Err(error.into()),
+    }
+    {
+        // SAFETY: the borrow keeps the descriptor open, and the same.
+        let watched =
+            unsafe { AsyncFd::register_with_interest(socket.as_fd(), Interest::WRITABLE) }?;
+        watched.writable().await?.retain_ready();
+    }
+    socket.take_error()?.map_or(Ok(socket), Err)
 }

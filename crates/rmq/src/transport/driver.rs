@@ -18,7 +18,9 @@ use tokio::{
 };
 
 use super::{State, background_io, block_on, drive_io};
-use crate::{Error, Node, process::Process, runtime::lock, transport::until};
+use crate::{
+    Error, Node, close_on_fork::CloseOnFork, process::Process, runtime::lock, transport::until,
+};
 
 /// How a connection or a channel ended. It is set under the connection's lock.
 #[derive(Default)]
@@ -49,7 +51,7 @@ impl CloseReason {
 
 /// What the lock's holder and those outside it both use.
 pub(crate) struct Shared {
-    pub(super) socket: TcpStream,
+    pub(super) socket: CloseOnFork<TcpStream>,
     pub close_reason: CloseReason,
     /// Notified when the connection opens, is blocked or unblocked, loses a consumer, or ends.
     pub changed: Notify,
@@ -68,7 +70,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(super) fn start(
         node: Node,
-        socket: TcpStream,
+        socket: CloseOnFork<TcpStream>,
         state: impl FnOnce(Arc<Shared>) -> State,
     ) -> io::Result<Arc<Self>> {
         let (close_reason, changed, background_io) = Default::default();

@@ -17,7 +17,7 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-use crate::{metrics, ops::health, runtime};
+use crate::{close_on_fork::CloseOnFork, metrics, ops::health, runtime};
 
 const WORKER_VARIABLE: &str = "RMQ_WORKER";
 /// Several times the metrics of the most queues that get a label.
@@ -31,7 +31,7 @@ pub(super) struct Report {
 
 /// The supervisor's end.
 #[derive(Clone, Debug)]
-pub(super) struct ControlSocket(Arc<Mutex<BufReader<UnixStream>>>);
+pub(super) struct ControlSocket(Arc<Mutex<CloseOnFork<UnixStream>>>);
 
 impl ControlSocket {
     pub fn attach(command: &mut Command, number: usize) -> io::Result<Self> {
@@ -40,7 +40,7 @@ impl ControlSocket {
         #[cfg(target_os = "linux")]
         die_with_parent(command);
         ours.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Mutex::new(BufReader::new(UnixStream::from_std(ours)?)))))
+        Ok(Self(Arc::new(Mutex::new(CloseOnFork::open(|| UnixStream::from_std(ours))?))))
     }
 
     pub async fn joined(self) -> io::Result<Self> {
@@ -54,7 +54,8 @@ impl ControlSocket {
         let exchange = tokio::spawn(async move {
             socket.write_u8(b'?').await?;
             let mut line = Vec::new();
-            (&mut *socket).take(MAX_REPORT_BYTES).read_until(b'\n', &mut line).await?;
+            let mut answer = BufReader::new(&mut **socket).take(MAX_REPORT_BYTES);
+            answer.read_until(b'\n', &mut line).await?;
             Ok(serde_json::from_slice(&line)?)
         });
         exchange.await?
@@ -86,7 +87,7 @@ pub fn join_supervisor(consumers: usize, grace: Duration) -> io::Result<Option<u
     let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(input));
     socket.set_nonblocking(true)?;
     let _engine = runtime::handle().enter();
-    let socket = UnixStream::from_std(socket)?;
+    let socket = CloseOnFork::open(|| UnixStream::from_std(socket))?;
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(None)?;
     tokio::spawn(async move {
@@ -99,7 +100,7 @@ pub fn join_supervisor(consumers: usize, grace: Duration) -> io::Result<Option<u
     Ok(Some(number))
 }
 
-async fn answer(mut socket: UnixStream, consumers: usize) -> io::Result<()> {
+async fn answer(mut socket: CloseOnFork<UnixStream>, consumers: usize) -> io::Result<()> {
     let mut line = Vec::new();
     loop {
         line.push(b'\n');
