@@ -116,6 +116,11 @@ impl Connection {
         self.heartbeat.last_received
     }
 
+    /// For a caller that has chosen not to read: the broker's silence until `now` proves nothing.
+    pub fn excuse_silence(&mut self, now: Instant) {
+        self.heartbeat.last_received = now;
+    }
+
     pub fn handle_input(&mut self, bytes: &[u8], now: Instant) {
         if !bytes.is_empty() {
             self.heartbeat.last_received = now;

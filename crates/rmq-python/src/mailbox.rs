@@ -23,11 +23,11 @@ pub struct Mailbox {
 impl Mailbox {
     #[new]
     fn new() -> Self {
-        Self { events: front::Mailbox::new(Arc::default()), woken: Arc::default() }
+        Self { events: front::Mailbox::bounded(Arc::default()), woken: Arc::default() }
     }
 
     fn take<'py>(&self, py: Python<'py>) -> PyResult<Option<(Any<'py>, Any<'py>)>> {
-        let Some(event) = self.events.items().pop_front() else { return Ok(None) };
+        let Some(event) = self.events.take() else { return Ok(None) };
         let (tag, content) = match event {
             ConsumerEvent::Delivery(tag, it) => {
                 (tag.clone(), raw_incoming(py, &tag, &it)?.into_any())

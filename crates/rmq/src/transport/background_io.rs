@@ -38,12 +38,12 @@ pub(super) struct BackgroundIo {
 pub(super) async fn keep(driver: Arc<Driver>) {
     let mut watched = None;
     loop {
-        let Ok(Plan { poll_mode, write, more, wake_at }) =
+        let Ok(Plan { poll_mode, read, write, more, wake_at }) =
             driver.lock().map(|mut it| look(&mut it))
         else {
             return;
         };
-        if poll_mode != PollMode::Watch && !write {
+        if !(write || read && poll_mode == PollMode::Watch) {
             watched = None;
         } else if watched.is_none() {
             match driver.watch(Interest::READABLE | Interest::WRITABLE) {
@@ -58,8 +58,11 @@ pub(super) async fn keep(driver: Arc<Driver>) {
             tokio::task::yield_now().await;
             continue;
         }
-        let interest =
-            if write { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+        let interest = match (read, write) {
+            (true, true) => Interest::READABLE | Interest::WRITABLE,
+            (false, true) => Interest::WRITABLE,
+            (_, false) => Interest::READABLE,
+        };
         let socket_ready = async {
             let Some(socket) = &watched else { return pending().await };
             if let Ok(mut ready) = socket.ready(interest).await {
@@ -81,6 +84,7 @@ pub(super) async fn keep(driver: Arc<Driver>) {
 
 struct Plan {
     poll_mode: PollMode,
+    read: bool,
     write: bool,
     more: bool,
     wake_at: Option<Instant>,
@@ -90,6 +94,7 @@ fn look(state: &mut State) -> Plan {
     let now = Instant::now();
     let due = state.next_deadline().is_some_and(|deadline| deadline <= now);
     // Reading comes before any confirm on silence: this process may have been the one asleep.
+    state.resume_consumers();
     let more = (due || !state.background_io.led) && state.pump();
     if due {
         state.handle_timeout(now);
@@ -106,5 +111,5 @@ fn look(state: &mut State) -> Plan {
     state.background_io = BackgroundIo { poll_mode, was_polled: false, needed: false, led };
     let wake_at =
         if poll_mode == PollMode::Tick { Some(now + TICK) } else { state.next_deadline() };
-    Plan { poll_mode, write: state.socket_full, more, wake_at }
+    Plan { poll_mode, read: !state.is_paused(), write: state.socket_full, more, wake_at }
 }

@@ -123,7 +123,7 @@ fn sleep(deadline: Option<Instant>) {
 }
 
 impl Driver {
-    /// Returns early if the connection ends.
+    /// Returns early if the connection ends or its reading pauses.
     fn park(self: &Arc<Self>, sleeper: &Arc<Sleeper>, deadline: Option<Instant>) {
         let waiting = || sleeper.is_waiting(deadline);
         let mut leads = false;
@@ -139,8 +139,9 @@ impl Driver {
             sleep(deadline);
             lock(&self.parked.followers).retain(|other| !Arc::ptr_eq(other, sleeper));
         }
-        while leads && waiting() && self.is_open() {
-            self.lead(sleeper, deadline);
+        let mut may_read = leads;
+        while may_read && waiting() && self.is_open() {
+            may_read = self.lead(sleeper, deadline);
         }
         // A follower may have been promoted just before it was woken, and must pass that on.
         if !sleeper.promoted.swap(false, Ordering::SeqCst) && !leads {
@@ -163,7 +164,8 @@ impl Driver {
         }
     }
 
-    fn lead(self: &Arc<Self>, sleeper: &Sleeper, deadline: Option<Instant>) {
+    /// Sleeps on the socket once, and reads it. False if reading has paused.
+    fn lead(self: &Arc<Self>, sleeper: &Sleeper, deadline: Option<Instant>) -> bool {
         let mut watched = [
             PollFd::new(&*self.shared.socket, PollFlags::IN),
             PollFd::new(&self.parked.alarm, PollFlags::IN),
@@ -182,6 +184,8 @@ impl Driver {
             && let Ok(mut state) = self.lock()
         {
             state.pump();
+            return !state.is_paused();
         }
+        true
     }
 }

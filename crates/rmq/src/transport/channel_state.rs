@@ -49,6 +49,9 @@ pub(crate) struct ChannelState {
     pub(super) close_reason: Arc<CloseReason>,
     pub(super) closing: bool,
     pub(super) confirming: bool,
+    /// The last `basic.qos` for each new consumer, and for the whole channel. 0 is no limit.
+    pub(super) consumer_prefetch: u16,
+    pub(super) channel_prefetch: u16,
     pub(super) confirms: Confirms<Waiter>,
     /// One for each request, in order. `None` where nobody waits for the answer.
     pub(super) answers: VecDeque<Option<oneshot::Sender<Answer>>>,

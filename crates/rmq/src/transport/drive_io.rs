@@ -88,6 +88,9 @@ async fn read_in_task(presence: Presence) {
                 if !state.pump() {
                     ready.clear_ready();
                 }
+                if state.is_paused() {
+                    return;
+                }
             }
         }
     }

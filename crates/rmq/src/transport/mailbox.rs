@@ -6,18 +6,20 @@ use std::{
 
 use tokio::sync::Notify;
 
+use super::{ConsumerEvent, backlog::Backlog};
 use crate::runtime::lock;
 
-/// Where a connection leaves things for their owner. Its lock is the innermost of all.
+/// Where a connection leaves things for their owner. Its locks are the innermost of all.
 pub struct Mailbox<T> {
     items: Mutex<VecDeque<T>>,
     notify: Arc<Notify>,
+    backlog: Option<Arc<Backlog>>,
 }
 
 impl<T> Mailbox<T> {
     /// Each item wakes one of those who wait on `notify`.
     pub fn new(notify: Arc<Notify>) -> Arc<Self> {
-        Arc::new(Self { items: Mutex::default(), notify })
+        Arc::new(Self { items: Mutex::default(), notify, backlog: None })
     }
 
     pub fn push(&self, item: T) {
@@ -31,6 +33,26 @@ impl<T> Mailbox<T> {
 
     pub fn notify(&self) -> &Notify {
         &self.notify
+    }
+}
+
+impl Mailbox<ConsumerEvent> {
+    /// For consumers that may have no prefetch limit. When it is full, their connection pushes back
+    /// on the broker. Empty it with `take`, and not through `items`.
+    pub fn bounded(notify: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self { items: Mutex::default(), notify, backlog: Some(Backlog::new().into()) })
+    }
+
+    pub fn take(&self) -> Option<ConsumerEvent> {
+        let event = self.items().pop_front()?;
+        if let (Some(backlog), ConsumerEvent::Delivery(_, incoming)) = (&self.backlog, &event) {
+            backlog.remove(incoming);
+        }
+        Some(event)
+    }
+
+    pub(super) fn backlog(&self) -> Option<&Arc<Backlog>> {
+        self.backlog.as_ref()
     }
 }
 

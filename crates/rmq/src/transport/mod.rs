@@ -1,6 +1,8 @@
 //! Connections and channels: the sockets, and who reads and writes them.
 
 mod background_io;
+mod backlog;
+mod backpressure;
 mod block_on;
 mod channel;
 mod channel_state;

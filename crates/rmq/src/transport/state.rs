@@ -9,13 +9,14 @@ use std::{
 
 use rmq_protocol::{
     Connection as Protocol, Event, Publish, Settlement,
-    methods::{AMQPClass, confirm},
+    methods::{AMQPClass, basic::AMQPMethod as Basic, confirm},
 };
 use tokio::sync::oneshot;
 
 use super::{
     Answer, CloseReason, ConfirmResult, ConsumerEvent, Shared, Waiter,
     background_io::{BackgroundIo, PollMode},
+    backpressure::Backpressure,
     channel_state::ChannelState,
     wire::Wire,
 };
@@ -31,6 +32,7 @@ pub(crate) struct State {
     shared: Arc<Shared>,
     wire: Wire,
     channels: BTreeMap<u16, ChannelState>,
+    backpressure: Backpressure,
     blocked: Option<(String, Instant)>,
     blocked_timeout: Option<Duration>,
     close_by: Option<Instant>,
@@ -49,6 +51,7 @@ impl State {
     ) -> Self {
         Self {
             protocol,
+            backpressure: Backpressure::new(shared.clone()),
             shared,
             wire,
             channels: BTreeMap::new(),
@@ -74,6 +77,7 @@ impl State {
         let number = self.protocol.open_channel().ok_or(Error::NoFreeChannel)?;
         let state = self.channels.entry(number).or_default();
         state.answers.push_back(None);
+        self.backpressure.wake_reader();
         Ok((number, state.close_reason.clone()))
     }
 
@@ -94,7 +98,31 @@ impl State {
         self.channel_state(channel)?;
         self.protocol.request(channel, method)?;
         self.channel_state(channel)?.answers.push_back(answer);
+        self.backpressure.wake_reader();
+        if let AMQPClass::Basic(method) = method {
+            self.track_consumers(channel, method);
+        }
         Ok(())
+    }
+
+    /// Puts those that no prefetch limits under backpressure.
+    fn track_consumers(&mut self, channel: u16, request: &Basic) {
+        let Some(state) = self.channels.get_mut(&channel) else { return };
+        let has_prefetch = state.consumer_prefetch > 0 || state.channel_prefetch > 0;
+        match request {
+            Basic::Qos(qos) if qos.global => state.channel_prefetch = qos.prefetch_count,
+            Basic::Qos(qos) => state.consumer_prefetch = qos.prefetch_count,
+            Basic::Consume(consume) if consume.no_ack || !has_prefetch => {
+                let mailbox = state.mailbox(&consume.consumer_tag.as_str().into());
+                if let Some(backlog) = mailbox.and_then(|it| it.backlog()) {
+                    self.backpressure.add(channel, consume.clone(), backlog.clone());
+                }
+            }
+            Basic::Cancel(cancel) => {
+                self.backpressure.remove(channel, cancel.consumer_tag.as_str().as_bytes());
+            }
+            _ => {}
+        }
     }
 
     /// On an error nothing was sent.
@@ -111,6 +139,7 @@ impl State {
         self.protocol.publish(channel, publish)?;
         self.channel_state(channel)?.confirms.push(publish.clone(), waiter);
         self.unconfirmed += 1;
+        self.backpressure.wake_reader();
         metrics::publishes_in_flight(1);
         Ok(())
     }
@@ -118,6 +147,7 @@ impl State {
     pub fn close_channel(&mut self, channel: u16) {
         if let Ok(state) = self.channel_state(channel) {
             state.closing = true;
+            self.backpressure.remove_channel(channel);
             self.protocol.close_channel(channel);
             self.flush();
         }
@@ -168,10 +198,11 @@ impl State {
     pub fn pump(&mut self) -> bool {
         let mut more = true;
         for _ in 0..READS_PER_TURN {
-            more = self.read_once().unwrap_or_else(|error| {
-                self.end(error);
-                false
-            });
+            more = !self.is_paused()
+                && self.read_once().unwrap_or_else(|error| {
+                    self.end(error);
+                    false
+                });
             if !more {
                 break;
             }
@@ -180,12 +211,38 @@ impl State {
         more
     }
 
+    /// Whether the socket is left unread for a full mailbox. Only the background task learns when
+    /// that ends, so other readers must leave the socket to it.
+    pub(super) fn is_paused(&self) -> bool {
+        self.backpressure.is_on() && !self.awaits_broker()
+    }
+
+    pub(super) fn resume_consumers(&mut self) {
+        self.backpressure.resume(&mut self.protocol);
+    }
+
+    fn awaits_broker(&self) -> bool {
+        self.unconfirmed > 0
+            || self.close_by.is_some()
+            || self.blocked.is_some()
+            || self.channels.values().any(|state| state.closing || !state.answers.is_empty())
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = [self.protocol.poll_timeout(), self.close_by, self.unblock_by()];
+        let deadlines = [
+            self.protocol.poll_timeout(),
+            self.close_by,
+            self.unblock_by(),
+            self.backpressure.next_deadline(),
+        ];
         deadlines.into_iter().flatten().min()
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
+        if self.is_paused() {
+            self.protocol.excuse_silence(now);
+        }
+        self.backpressure.handle_timeout(now);
         if self.close_by.is_some_and(|deadline| deadline <= now) {
             self.end(Error::Closed);
         } else if let Some((reason, since)) = &self.blocked
@@ -260,6 +317,7 @@ impl State {
                 self.set_blocked(None);
             }
             Event::ChannelClosed { channel, reply } => {
+                self.backpressure.remove_channel(channel);
                 if let Some(state) = self.channels.remove(&channel) {
                     let unconfirmed = state.end(&reply.map_or(Error::Closed, Error::ChannelClosed));
                     self.count_confirms(unconfirmed);
@@ -272,13 +330,20 @@ impl State {
                     self.protocol.settle(channel, tag, Settlement::Requeue);
                 }
             }
-            Event::Delivered { channel, consumer, incoming } => {
+            Event::Delivered { channel, mut consumer, mut incoming } => {
                 match self.channels.get(&channel).and_then(|state| state.mailbox(&consumer)) {
-                    Some(mailbox) => mailbox.push(ConsumerEvent::Delivery(consumer, incoming)),
+                    Some(mailbox) => {
+                        if let Some(backlog) = mailbox.backlog() {
+                            let (protocol, to) = (&mut self.protocol, (channel, &mut consumer));
+                            self.backpressure.handle_delivery(protocol, to, &mut incoming, backlog);
+                        }
+                        mailbox.push(ConsumerEvent::Delivery(consumer, incoming));
+                    }
                     None => drop(self.protocol.settle(channel, incoming.tag, Settlement::Requeue)),
                 }
             }
             Event::Cancelled { channel, consumer } => {
+                self.backpressure.remove(channel, &consumer);
                 let Some(state) = self.channels.get_mut(&channel) else { return };
                 for (tag, mailbox) in state.consumers.extract_if(.., |(tag, _)| *tag == consumer) {
                     mailbox.push(ConsumerEvent::Cancelled(tag));

@@ -87,6 +87,7 @@ impl Channel {
                 let requeued =
                     state.protocol.settle(self.number(), incoming.tag, Settlement::Requeue);
                 acked.extend(requeued.is_none().then(|| incoming.clone()));
+                mailbox.backlog().inspect(|backlog| backlog.remove(incoming));
                 false
             }
             _ => true,
