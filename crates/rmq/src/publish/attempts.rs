@@ -13,7 +13,7 @@ use crate::{
 
 /// Where a message has got to, over all its tries.
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct Attempts {
     /// When the try that is under way was sent.
     pub sent_at: Option<Instant>,
     /// An earlier try may have arrived.
@@ -35,8 +35,12 @@ impl AttemptError {
     }
 }
 
-impl History {
-    pub fn judge(&mut self, confirm: ConfirmResult, publish: &Publish) -> Result<(), AttemptError> {
+impl Attempts {
+    pub fn handle_confirm(
+        &mut self,
+        confirm: ConfirmResult,
+        publish: &Publish,
+    ) -> Result<(), AttemptError> {
         let sent_at = self.sent_at.take();
         match confirm {
             ConfirmResult::Answered(Confirmation::Confirmed) => {
@@ -62,7 +66,7 @@ impl History {
         }
     }
 
-    pub fn conclude(&self, result: Result<(), Error>) -> Result<(), PublishError> {
+    pub fn finish(&self, result: Result<(), Error>) -> Result<(), PublishError> {
         let maybe_delivered = self.maybe_delivered || self.sent_at.is_some();
         metrics::publish_ended(match &result {
             Ok(()) => PublishOutcome::Confirmed,

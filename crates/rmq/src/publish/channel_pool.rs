@@ -11,9 +11,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use crate::{Channel, Error, config::LONGEST_TIME, runtime::lock, transport::Connection};
 
 /// Unconfirmed single publishes hold at most so many KiB: 64 MiB.
-const ROOM: u32 = 64 << 10;
+const MAX_UNCONFIRMED_KIB: u32 = 64 << 10;
 /// Each counts as at least 8 KiB, which allows 8,192 of them.
-const LEAST_ROOM: u32 = 8;
+const MIN_PUBLISH_KIB: u32 = 8;
 /// Of each kind. A connection has 2,047 channels.
 const MAX_CHANNELS: usize = 256;
 /// The broker's default limit from 4.0 on.
@@ -24,13 +24,18 @@ pub(crate) struct ChannelPool {
     /// By exchange, since a missing exchange closes the channel for all who are on it.
     shared: Mutex<HashMap<Text, Channel>>,
     private: Semaphore,
-    room: Arc<Semaphore>,
+    capacity: Arc<Semaphore>,
 }
 
 impl ChannelPool {
     pub fn new(connection: Connection) -> Self {
-        let room = Arc::new(Semaphore::new(ROOM as usize));
-        Self { connection, shared: Mutex::default(), private: Semaphore::new(MAX_CHANNELS), room }
+        let capacity = Arc::new(Semaphore::new(MAX_UNCONFIRMED_KIB as usize));
+        Self {
+            connection,
+            shared: Mutex::default(),
+            private: Semaphore::new(MAX_CHANNELS),
+            capacity,
+        }
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -56,14 +61,14 @@ impl ChannelPool {
         Ok((self.connection.channel()?, permit))
     }
 
-    pub async fn room_for(&self, publish: &Publish) -> Option<OwnedSemaphorePermit> {
-        let size = ((publish.size() >> 10) as u32).clamp(LEAST_ROOM, ROOM);
-        self.connection.driver().drive_io(self.room.clone().acquire_many_owned(size)).await.ok()
+    pub async fn reserve_capacity(&self, publish: &Publish) -> Option<OwnedSemaphorePermit> {
+        let size = ((publish.size() >> 10) as u32).clamp(MIN_PUBLISH_KIB, MAX_UNCONFIRMED_KIB);
+        self.connection.driver().drive_io(self.capacity.clone().acquire_many_owned(size)).await.ok()
     }
 }
 
 /// Whether the broker might close the channel over this message.
-pub(super) fn is_risky(publish: &Publish, user: &str) -> bool {
+pub(super) fn may_close_channel(publish: &Publish, user: &str) -> bool {
     let envelope = publish.envelope();
     let Ok(properties) = Properties::decode(&envelope.properties) else { return true };
     let is_a_time = |text: &Text| {

@@ -10,8 +10,8 @@ use rmq_protocol::Publish;
 
 use super::{
     Route,
-    attempts::{AttemptError, History},
-    channel_pool::is_risky,
+    attempts::{AttemptError, Attempts},
+    channel_pool::may_close_channel,
     single::unblocked,
 };
 use crate::{
@@ -31,7 +31,7 @@ const WRITE_SIZE: usize = 32 << 10;
 struct Item<T> {
     token: T,
     publish: Publish,
-    history: History,
+    attempts: Attempts,
     /// It goes with nothing else under way, so that a closed channel points to it alone.
     alone: bool,
 }
@@ -41,18 +41,18 @@ pub struct Pipeline<T> {
     client: Client,
     route: Option<Arc<Route>>,
     channel: Option<Channel>,
-    verdicts: Arc<Mailbox<(u64, ConfirmResult)>>,
-    /// These three are by the order of pushing.
+    confirms: Arc<Mailbox<(u64, ConfirmResult)>>,
+    /// The three maps are keyed by the order of pushing.
     unsent: BTreeMap<u64, Item<T>>,
     sent: BTreeMap<u64, Item<T>>,
     /// Those that declaring the queue again may help.
-    to_mend: BTreeMap<u64, (Item<T>, Error)>,
+    awaiting_redeclare: BTreeMap<u64, (Item<T>, Error)>,
     outcomes: VecDeque<(T, Result<(), PublishError>)>,
     pushed: u64,
     bytes: usize,
     generation: u64,
     /// The last outcome closed the channel, and so may the next, as with a missing exchange.
-    wary: bool,
+    one_at_a_time: bool,
     stopped_by: Option<Error>,
 }
 
@@ -62,32 +62,32 @@ impl<T> Pipeline<T> {
             client,
             route,
             channel: None,
-            verdicts: Mailbox::new(Arc::default()),
+            confirms: Mailbox::new(Arc::default()),
             unsent: BTreeMap::new(),
             sent: BTreeMap::new(),
-            to_mend: BTreeMap::new(),
+            awaiting_redeclare: BTreeMap::new(),
             outcomes: VecDeque::new(),
             pushed: 0,
             bytes: 0,
             generation: 0,
-            wary: false,
+            one_at_a_time: false,
             stopped_by: None,
         }
     }
 
     /// Never waits. On false, wait for `make_room` before the next.
     pub fn push(&mut self, token: T, publish: Publish) -> bool {
-        let alone = is_risky(&publish, &self.client.config().user);
+        let alone = may_close_channel(&publish, &self.client.config().user);
         self.bytes += publish.size();
         self.pushed += 1;
-        let item = Item { token, publish, history: History::default(), alone };
+        let item = Item { token, publish, attempts: Attempts::default(), alone };
         self.unsent.insert(self.pushed, item);
         if let Some(cause) = self.stopped_by.clone() {
             self.stop(cause);
             return false;
         }
-        self.read_verdicts();
-        self.send_what_may_go();
+        self.handle_confirms();
+        self.send_unsent();
         self.has_room(WINDOW, WINDOW_BYTES)
     }
 
@@ -112,7 +112,7 @@ impl<T> Pipeline<T> {
 
     fn has_room(&self, count: usize, bytes: usize) -> bool {
         self.unsent.is_empty()
-            && self.to_mend.is_empty()
+            && self.awaiting_redeclare.is_empty()
             && self.sent.len() < count
             && self.bytes < bytes
     }
@@ -121,8 +121,8 @@ impl<T> Pipeline<T> {
     async fn advance(&mut self, count: usize, bytes: usize) {
         let limit = self.client.config().publish_timeout;
         loop {
-            self.read_verdicts();
-            self.send_what_may_go();
+            self.handle_confirms();
+            self.send_unsent();
             if self.has_room(count, bytes) {
                 return;
             }
@@ -139,11 +139,11 @@ impl<T> Pipeline<T> {
     async fn step(&mut self, limit: Duration) -> Result<(), Error> {
         match &self.channel {
             Some(channel) if !self.sent.is_empty() => {
-                let verdicts = &self.verdicts;
-                let any = until(verdicts.notify(), || !verdicts.items().is_empty());
+                let confirms = &self.confirms;
+                let any = until(confirms.notify(), || !confirms.items().is_empty());
                 channel.driver().drive_io(any).await;
             }
-            _ if !self.to_mend.is_empty() => self.redeclare().await?,
+            _ if !self.awaiting_redeclare.is_empty() => self.redeclare().await?,
             Some(channel) if channel.is_open() => {
                 channel.driver().drive_io(unblocked(channel)).await
             }
@@ -171,8 +171,8 @@ impl<T> Pipeline<T> {
             };
             tries += 1;
             let pause = backoff.next();
-            let patient = self.channel.is_some() && start.elapsed() + pause * 2 < limit;
-            if error.needs_a_person() || !(patient || tries == 1 && error.is_lost_connection()) {
+            let may_wait = self.channel.is_some() && start.elapsed() + pause * 2 < limit;
+            if error.needs_a_person() || !(may_wait || tries == 1 && error.is_lost_connection()) {
                 return Err(error);
             }
             sleep(pause).await;
@@ -181,25 +181,28 @@ impl<T> Pipeline<T> {
     }
 
     async fn redeclare(&mut self) -> Result<(), Error> {
-        let (Some(route), Some((_, error))) = (&self.route, self.to_mend.values().next()) else {
+        let (Some(route), Some((_, error))) =
+            (&self.route, self.awaiting_redeclare.values().next())
+        else {
             return Ok(());
         };
-        let mended =
+        let redeclared =
             route.redeclare(&*self.client.channel_pool().await?, error, self.generation).await?;
         self.generation = route.generation();
-        for (number, (mut item, error)) in std::mem::take(&mut self.to_mend) {
-            if mended {
-                item.history.redeclared = true;
+        for (number, (mut item, error)) in std::mem::take(&mut self.awaiting_redeclare) {
+            if redeclared {
+                item.attempts.redeclared = true;
                 self.unsent.insert(number, item);
             } else {
-                self.conclude(item, Err(error));
+                self.finish(item, Err(error));
             }
         }
         Ok(())
     }
 
-    fn send_what_may_go(&mut self) {
-        let Some(channel) = self.channel.clone().filter(|_| self.to_mend.is_empty()) else {
+    fn send_unsent(&mut self) {
+        let Some(channel) = self.channel.clone().filter(|_| self.awaiting_redeclare.is_empty())
+        else {
             return;
         };
         let Ok(mut state) = channel.lock() else { return };
@@ -207,19 +210,21 @@ impl<T> Pipeline<T> {
             && let Some(next) = self.unsent.first_entry()
         {
             let last_sent = self.sent.last_key_value();
-            if last_sent.is_some_and(|(_, last)| self.wary || last.alone || next.get().alone) {
+            if last_sent
+                .is_some_and(|(_, last)| self.one_at_a_time || last.alone || next.get().alone)
+            {
                 break;
             }
-            let waiter = Waiter::Many(self.verdicts.clone(), *next.key());
+            let waiter = Waiter::Many(self.confirms.clone(), *next.key());
             match state.publish(channel.number(), &next.get().publish, waiter) {
                 Ok(()) => {
                     let (number, mut item) = next.remove_entry();
-                    item.history.sent_at = Some(Instant::now());
+                    item.attempts.sent_at = Some(Instant::now());
                     self.sent.insert(number, item);
                 }
                 Err(error @ Error::Invalid(_)) => {
                     let item = next.remove();
-                    self.conclude(item, Err(error));
+                    self.finish(item, Err(error));
                 }
                 // The connection is closing, so the channel's end is on its way.
                 Err(_) => {
@@ -235,46 +240,46 @@ impl<T> Pipeline<T> {
         }
     }
 
-    fn read_verdicts(&mut self) {
-        let verdicts = std::mem::take(&mut *self.verdicts.items());
-        for (number, confirm) in verdicts {
+    fn handle_confirms(&mut self) {
+        let confirms = std::mem::take(&mut *self.confirms.items());
+        for (number, confirm) in confirms {
             let Some(mut item) = self.sent.remove(&number) else { continue };
-            self.wary =
+            self.one_at_a_time =
                 matches!(confirm, ConfirmResult::Lost { error: Error::ChannelClosed(_), .. });
-            match item.history.judge(confirm, &item.publish) {
-                Ok(()) => self.conclude(item, Ok(())),
+            match item.attempts.handle_confirm(confirm, &item.publish) {
+                Ok(()) => self.finish(item, Ok(())),
                 Err(AttemptError::Lost(error @ Error::Blocked { .. })) => {
-                    self.conclude(item, Err(error.clone()));
+                    self.finish(item, Err(error.clone()));
                     self.stop(error);
                 }
-                Err(AttemptError::Lost(_)) if !item.history.resent => {
-                    (item.history.resent, item.alone) = (true, item.alone || self.wary);
+                Err(AttemptError::Lost(_)) if !item.attempts.resent => {
+                    (item.attempts.resent, item.alone) = (true, item.alone || self.one_at_a_time);
                     self.unsent.insert(number, item);
                 }
                 Err(AttemptError::Lost(error) | AttemptError::Final(error)) => {
-                    let route = self.route.as_ref().filter(|_| !item.history.redeclared);
+                    let route = self.route.as_ref().filter(|_| !item.attempts.redeclared);
                     if route.is_some_and(|route| route.may_redeclare(&item.publish, &error)) {
-                        self.to_mend.insert(number, (item, error));
+                        self.awaiting_redeclare.insert(number, (item, error));
                     } else {
-                        self.conclude(item, Err(error));
+                        self.finish(item, Err(error));
                     }
                 }
             }
         }
     }
 
-    fn conclude(&mut self, item: Item<T>, result: Result<(), Error>) {
+    fn finish(&mut self, item: Item<T>, result: Result<(), Error>) {
         self.bytes -= item.publish.size();
-        self.outcomes.push_back((item.token, item.history.conclude(result)));
+        self.outcomes.push_back((item.token, item.attempts.finish(result)));
     }
 
     fn stop(&mut self, cause: Error) {
         let unfinished = [std::mem::take(&mut self.sent), std::mem::take(&mut self.unsent)];
         for item in unfinished.into_iter().flat_map(BTreeMap::into_values) {
-            self.conclude(item, Err(cause.clone()));
+            self.finish(item, Err(cause.clone()));
         }
-        for (item, error) in std::mem::take(&mut self.to_mend).into_values() {
-            self.conclude(item, Err(error));
+        for (item, error) in std::mem::take(&mut self.awaiting_redeclare).into_values() {
+            self.finish(item, Err(error));
         }
         self.stopped_by = Some(cause);
     }

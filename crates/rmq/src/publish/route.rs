@@ -10,9 +10,9 @@ use super::ChannelPool;
 use crate::{Error, Message, QueueSpec, error::NOT_FOUND, process::PerProcess, runtime::within};
 
 const PERSISTENT: u8 = 2;
-/// Whoever has the turn may be a task that this very thread keeps from running. Declaring twice
+/// The lock's holder may be a task that this very thread keeps from running. Declaring twice
 /// does no harm.
-const WAIT_FOR_TURN: Duration = Duration::from_secs(1);
+const DECLARE_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where a producer sends, and whether its queue has been declared.
 pub struct Route {
@@ -59,7 +59,7 @@ impl Route {
     pub(super) async fn declare_once(&self, client: u64, pool: &ChannelPool) -> Result<(), Error> {
         let is_done = || self.default_key.is_empty() || self.declared_for.load(Relaxed) == client;
         if !is_done() {
-            let _turn = within(WAIT_FOR_TURN, self.declaring.get().lock()).await;
+            let _guard = within(DECLARE_LOCK_TIMEOUT, self.declaring.get().lock()).await;
             if !is_done() {
                 self.declare(pool).await?;
                 self.declared_for.store(client, Relaxed);
@@ -91,7 +91,7 @@ impl Route {
         error: &Error,
         sent_in_generation: u64,
     ) -> Result<bool, Error> {
-        let _turn = within(WAIT_FOR_TURN, self.declaring.get().lock()).await;
+        let _guard = within(DECLARE_LOCK_TIMEOUT, self.declaring.get().lock()).await;
         if self.generation() != sent_in_generation {
             return Ok(true);
         }

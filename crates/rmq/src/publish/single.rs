@@ -10,8 +10,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{
     ChannelPool, Route,
-    attempts::{AttemptError, History},
-    channel_pool::is_risky,
+    attempts::{AttemptError, Attempts},
+    channel_pool::may_close_channel,
 };
 use crate::{
     Channel, Client, Error, PublishError, runtime::within, transport::Waiter, transport::until,
@@ -24,12 +24,12 @@ pub async fn send(
     publish: &Publish,
 ) -> Result<(), PublishError> {
     let limit = client.config().publish_timeout;
-    let mut call = Call { client, route, publish, history: History::default(), pool: None };
+    let mut call = Call { client, route, publish, attempts: Attempts::default(), pool: None };
     let result = within(limit, call.run()).await.unwrap_or_else(|| {
         let driver = call.pool.as_ref().map(|pool| pool.connection.driver());
         Err(driver.map_or(Error::Timeout(limit), |driver| driver.timed_out(limit)))
     });
-    call.history.conclude(result)
+    call.attempts.finish(result)
 }
 
 /// Sends on this very channel, as direct reply-to needs. There is no second try.
@@ -38,21 +38,21 @@ pub async fn publish_on(
     publish: &Publish,
     limit: Duration,
 ) -> Result<(), PublishError> {
-    let mut history = History::default();
-    let result = match within(limit, try_on(channel, publish, None, &mut history)).await {
+    let mut attempts = Attempts::default();
+    let result = match within(limit, try_on(channel, publish, None, &mut attempts)).await {
         Some(result) => {
             result.map_err(|(AttemptError::Lost(error) | AttemptError::Final(error))| error)
         }
         None => Err(channel.driver().timed_out(limit)),
     };
-    history.conclude(result)
+    attempts.finish(result)
 }
 
 struct Call<'a> {
     client: &'a Client,
     route: Option<&'a Route>,
     publish: &'a Publish,
-    history: History,
+    attempts: Attempts,
     pool: Option<Arc<ChannelPool>>,
 }
 
@@ -64,19 +64,19 @@ impl Call<'_> {
             let mut generation = 0;
             match self.try_once(&pool, &mut generation).await {
                 Ok(()) => return Ok(()),
-                Err(AttemptError::Lost(error)) if !self.history.resent => {
+                Err(AttemptError::Lost(error)) if !self.attempts.resent => {
                     tracing::warn!("Publishing once more, since {error}");
-                    self.history.resent = true;
+                    self.attempts.resent = true;
                 }
                 Err(AttemptError::Lost(error) | AttemptError::Final(error)) => {
                     let redeclaring = self.route.filter(|route| {
-                        !self.history.redeclared && route.may_redeclare(self.publish, &error)
+                        !self.attempts.redeclared && route.may_redeclare(self.publish, &error)
                     });
                     let Some(route) = redeclaring else { return Err(error) };
                     if !Box::pin(route.redeclare(&pool, &error, generation)).await? {
                         return Err(error);
                     }
-                    self.history.redeclared = true;
+                    self.attempts.redeclared = true;
                 }
             }
         }
@@ -94,44 +94,44 @@ impl Call<'_> {
                 .map_err(AttemptError::before_sending)?;
             *generation = route.generation();
         }
-        let room = pool.room_for(self.publish).await;
-        if self.history.resent || is_risky(self.publish, &self.client.config().user) {
+        let capacity = pool.reserve_capacity(self.publish).await;
+        if self.attempts.resent || may_close_channel(self.publish, &self.client.config().user) {
             let (channel, _permit) =
                 pool.private_channel().await.map_err(AttemptError::before_sending)?;
-            return try_on(&channel, self.publish, room, &mut self.history).await;
+            return try_on(&channel, self.publish, capacity, &mut self.attempts).await;
         }
         let channel = pool.shared_channel(&self.publish.envelope().exchange);
         let channel = channel.map_err(AttemptError::before_sending)?;
-        try_on(&channel, self.publish, room, &mut self.history).await
+        try_on(&channel, self.publish, capacity, &mut self.attempts).await
     }
 }
 
 async fn try_on(
     channel: &Channel,
     publish: &Publish,
-    room: Option<OwnedSemaphorePermit>,
-    history: &mut History,
+    capacity: Option<OwnedSemaphorePermit>,
+    attempts: &mut Attempts,
 ) -> Result<(), AttemptError> {
     let (sender, confirm) = oneshot::channel();
     let driver = channel.driver();
     driver
         .drive_io(async {
             unblocked(channel).await;
-            let waiter = Waiter::One(sender, room);
+            let waiter = Waiter::One(sender, capacity);
             match channel.lock().and_then(|mut it| it.publish(channel.number(), publish, waiter)) {
-                Ok(()) => history.sent_at = Some(Instant::now()),
+                Ok(()) => attempts.sent_at = Some(Instant::now()),
                 Err(error @ (Error::Invalid(_) | Error::Blocked { .. })) => {
                     return Err(AttemptError::Final(error));
                 }
                 Err(error) => return Err(AttemptError::Lost(error)),
             }
             let confirm = confirm.await.map_err(|_| AttemptError::Final(Error::Closed))?;
-            match history.judge(confirm, publish) {
+            match attempts.handle_confirm(confirm, publish) {
                 // It is still in the broker's socket, and arrives when the alarm ends.
                 Err(AttemptError::Lost(error @ Error::Blocked { .. })) => {
                     Err(AttemptError::Final(error))
                 }
-                judged => judged,
+                result => result,
             }
         })
         .await

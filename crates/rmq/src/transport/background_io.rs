@@ -1,4 +1,5 @@
-//! The task on the engine's thread that looks after a connection when nobody else does.
+//! The task on the engine's thread that reads and writes a socket when nobody else does, and sends
+//! heartbeats.
 
 use std::{
     future::pending,
@@ -14,12 +15,14 @@ use crate::Error;
 /// The longest that an ack or a frame waits behind a slow handler or iterator.
 const TICK: Duration = Duration::from_millis(5);
 
+/// When the background task polls the socket.
 #[derive(Default, Clone, Copy, PartialEq)]
 pub(super) enum PollMode {
-    /// Others come and go, so it looks in now and then. Watching would wake it for each message.
+    /// Every `TICK`, while others use the socket. Watching would wake the task for each message.
     Tick,
-    /// A thread is waiting on the socket, and says when it leaves.
-    Rest,
+    /// Only at a deadline: a blocked thread reads the socket, and wakes the task when it stops.
+    Standby,
+    /// Whenever the socket is readable.
     #[default]
     Watch,
 }
@@ -27,19 +30,19 @@ pub(super) enum PollMode {
 #[derive(Default)]
 pub(super) struct BackgroundIo {
     pub poll_mode: PollMode,
-    /// Somebody has used the socket since the last look.
+    /// Somebody has used the socket since the task's last poll.
     pub was_polled: bool,
     /// Somebody is waiting who can't read the socket.
     pub needed: bool,
-    /// A thread is waiting on the socket now.
-    pub led: bool,
+    /// A blocked thread is reading the socket for all who wait: see `block_on`.
+    pub has_leader: bool,
 }
 
-pub(super) async fn keep(driver: Arc<Driver>) {
+pub(super) async fn run(driver: Arc<Driver>) {
     let mut watched = None;
     loop {
-        let Ok(Plan { poll_mode, read, write, more, wake_at }) =
-            driver.lock().map(|mut it| look(&mut it))
+        let Ok(NextWait { poll_mode, read, write, more, wake_at }) =
+            driver.lock().map(|mut it| poll_once(&mut it))
         else {
             return;
         };
@@ -82,7 +85,8 @@ pub(super) async fn keep(driver: Arc<Driver>) {
     }
 }
 
-struct Plan {
+/// What to wait for before the next poll.
+struct NextWait {
     poll_mode: PollMode,
     read: bool,
     write: bool,
@@ -90,26 +94,27 @@ struct Plan {
     wake_at: Option<Instant>,
 }
 
-fn look(state: &mut State) -> Plan {
+/// Does the reads, writes and timeouts that are due.
+fn poll_once(state: &mut State) -> NextWait {
     let now = Instant::now();
     let due = state.next_deadline().is_some_and(|deadline| deadline <= now);
-    // Reading comes before any confirm on silence: this process may have been the one asleep.
+    // Read before judging the broker's silence: this process may have been the one asleep.
     state.resume_consumers();
-    let more = (due || !state.background_io.led) && state.pump();
+    let more = (due || !state.background_io.has_leader) && state.read_and_flush();
     if due {
         state.handle_timeout(now);
     }
     state.flush();
 
-    let BackgroundIo { was_polled, needed, led, .. } = state.background_io;
-    let poll_mode = match (was_polled, led) {
+    let BackgroundIo { was_polled, needed, has_leader, .. } = state.background_io;
+    let poll_mode = match (was_polled, has_leader) {
         (_, false) if needed => PollMode::Watch,
         (true, _) => PollMode::Tick,
-        (false, true) => PollMode::Rest,
+        (false, true) => PollMode::Standby,
         (false, false) => PollMode::Watch,
     };
-    state.background_io = BackgroundIo { poll_mode, was_polled: false, needed: false, led };
+    state.background_io = BackgroundIo { poll_mode, was_polled: false, needed: false, has_leader };
     let wake_at =
         if poll_mode == PollMode::Tick { Some(now + TICK) } else { state.next_deadline() };
-    Plan { poll_mode, read: !state.is_paused(), write: state.socket_full, more, wake_at }
+    NextWait { poll_mode, read: !state.is_paused(), write: state.socket_full, more, wake_at }
 }

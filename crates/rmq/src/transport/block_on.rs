@@ -26,30 +26,30 @@ thread_local! {
 }
 
 /// The threads that wait on one connection.
-pub(super) struct Parked {
-    followers: Mutex<Vec<Arc<Sleeper>>>,
+pub(super) struct BlockedThreads {
+    followers: Mutex<Vec<Arc<BlockedThread>>>,
     /// Ends the leader's sleep when something other than the socket wakes it.
-    alarm: UnixStream,
-    alarm_button: UnixStream,
+    wakeup_reader: UnixStream,
+    wakeup_writer: UnixStream,
 }
 
-impl Parked {
+impl BlockedThreads {
     pub fn new() -> io::Result<Self> {
-        let (alarm, alarm_button) = UnixStream::pair()?;
-        alarm.set_nonblocking(true)?;
-        alarm_button.set_nonblocking(true)?;
-        Ok(Self { followers: Mutex::default(), alarm, alarm_button })
+        let (wakeup_reader, wakeup_writer) = UnixStream::pair()?;
+        wakeup_reader.set_nonblocking(true)?;
+        wakeup_writer.set_nonblocking(true)?;
+        Ok(Self { followers: Mutex::default(), wakeup_reader, wakeup_writer })
     }
 }
 
-struct Sleeper {
+struct BlockedThread {
     thread: Thread,
     woken: AtomicBool,
     promoted: AtomicBool,
     sleeping_on: Mutex<Option<Arc<Driver>>>,
 }
 
-impl Sleeper {
+impl BlockedThread {
     fn is_woken(&self) -> bool {
         self.woken.load(Ordering::SeqCst)
     }
@@ -59,7 +59,7 @@ impl Sleeper {
     }
 }
 
-impl Wake for Sleeper {
+impl Wake for BlockedThread {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -69,15 +69,15 @@ impl Wake for Sleeper {
             return;
         }
         match &*lock(&self.sleeping_on) {
-            // It fails only when the alarm is already ringing.
-            Some(driver) => drop((&driver.parked.alarm_button).write(&[0])),
+            // It fails only when the socket is full of earlier wake-ups.
+            Some(driver) => drop((&driver.blocked_threads.wakeup_writer).write(&[0])),
             None => self.thread.unpark(),
         }
     }
 }
 
 /// False if this thread isn't blocking, or will sleep on another connection.
-pub(super) fn will_park_on(driver: &Arc<Driver>) -> bool {
+pub(super) fn will_block_on(driver: &Arc<Driver>) -> bool {
     AWAITED.with_borrow_mut(|awaited| {
         awaited
             .as_mut()
@@ -91,12 +91,13 @@ pub fn block_on_until<T>(
     deadline: Option<Instant>,
 ) -> Option<T> {
     let (woken, promoted, sleeping_on) = Default::default();
-    let sleeper = Arc::new(Sleeper { thread: thread::current(), woken, promoted, sleeping_on });
-    let waker = Waker::from(sleeper.clone());
+    let blocked =
+        Arc::new(BlockedThread { thread: thread::current(), woken, promoted, sleeping_on });
+    let waker = Waker::from(blocked.clone());
     // Inside a tokio task, a spent budget would leave the future asleep for good.
     let mut future = tokio::task::coop::unconstrained(future);
     loop {
-        sleeper.woken.store(false, Ordering::SeqCst);
+        blocked.woken.store(false, Ordering::SeqCst);
         let outer = AWAITED.replace(Some(None));
         let polled = Pin::new(&mut future).poll(&mut Context::from_waker(&waker));
         let driver = AWAITED.replace(outer).flatten();
@@ -104,9 +105,9 @@ pub fn block_on_until<T>(
             return Some(value);
         }
         if let Some(driver) = driver {
-            driver.park(&sleeper, deadline);
+            driver.lead_or_follow(&blocked, deadline);
         }
-        while sleeper.is_waiting(deadline) {
+        while blocked.is_waiting(deadline) {
             sleep(deadline);
         }
         if deadline.is_some_and(|end| end <= Instant::now()) {
@@ -124,40 +125,42 @@ fn sleep(deadline: Option<Instant>) {
 
 impl Driver {
     /// Returns early if the connection ends or its reading pauses.
-    fn park(self: &Arc<Self>, sleeper: &Arc<Sleeper>, deadline: Option<Instant>) {
-        let waiting = || sleeper.is_waiting(deadline);
-        let mut leads = false;
+    fn lead_or_follow(self: &Arc<Self>, blocked: &Arc<BlockedThread>, deadline: Option<Instant>) {
+        let waiting = || blocked.is_waiting(deadline);
+        let mut is_leader = false;
         while waiting() {
             let Ok(mut state) = self.lock() else { return };
-            if !state.background_io.led {
-                (state.background_io.led, state.background_io.was_polled, leads) =
+            if !state.background_io.has_leader {
+                (state.background_io.has_leader, state.background_io.was_polled, is_leader) =
                     (true, true, true);
                 break;
             }
-            lock(&self.parked.followers).push(sleeper.clone());
+            lock(&self.blocked_threads.followers).push(blocked.clone());
             drop(state);
             sleep(deadline);
-            lock(&self.parked.followers).retain(|other| !Arc::ptr_eq(other, sleeper));
+            lock(&self.blocked_threads.followers).retain(|other| !Arc::ptr_eq(other, blocked));
         }
-        let mut may_read = leads;
+        let mut may_read = is_leader;
         while may_read && waiting() && self.is_open() {
-            may_read = self.lead(sleeper, deadline);
+            may_read = self.lead(blocked, deadline);
         }
         // A follower may have been promoted just before it was woken, and must pass that on.
-        if !sleeper.promoted.swap(false, Ordering::SeqCst) && !leads {
+        if !blocked.promoted.swap(false, Ordering::SeqCst) && !is_leader {
             return;
         }
 
         let Ok(mut state) = self.lock() else { return };
-        if leads {
-            (state.background_io.led, state.background_io.was_polled) = (false, true);
-            if state.background_io.poll_mode == PollMode::Rest {
+        if is_leader {
+            (state.background_io.has_leader, state.background_io.was_polled) = (false, true);
+            if state.background_io.poll_mode == PollMode::Standby {
                 state.flush_soon();
             }
         }
-        if !state.background_io.led {
+        if !state.background_io.has_leader {
             drop(state);
-            if let Some(next) = lock(&self.parked.followers).iter().find(|it| !it.is_woken()) {
+            if let Some(next) =
+                lock(&self.blocked_threads.followers).iter().find(|it| !it.is_woken())
+            {
                 next.promoted.store(true, Ordering::SeqCst);
                 next.thread.unpark();
             }
@@ -165,25 +168,25 @@ impl Driver {
     }
 
     /// Sleeps on the socket once, and reads it. False if reading has paused.
-    fn lead(self: &Arc<Self>, sleeper: &Sleeper, deadline: Option<Instant>) -> bool {
+    fn lead(self: &Arc<Self>, blocked: &BlockedThread, deadline: Option<Instant>) -> bool {
         let mut watched = [
             PollFd::new(&*self.shared.socket, PollFlags::IN),
-            PollFd::new(&self.parked.alarm, PollFlags::IN),
+            PollFd::new(&self.blocked_threads.wakeup_reader, PollFlags::IN),
         ];
         let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
-        *lock(&sleeper.sleeping_on) = Some(self.clone());
-        if !sleeper.is_woken() {
-            // A signal may interrupt it, and the caller then looks again.
+        *lock(&blocked.sleeping_on) = Some(self.clone());
+        if !blocked.is_woken() {
+            // A signal may interrupt it, and the caller then polls again.
             let _ = poll(&mut watched, left.and_then(|it| Timespec::try_from(it).ok()).as_ref());
         }
-        *lock(&sleeper.sleeping_on) = None;
+        *lock(&blocked.sleeping_on) = None;
         if !watched[1].revents().is_empty() {
-            let _ = (&self.parked.alarm).read(&mut [0; 64]);
+            let _ = (&self.blocked_threads.wakeup_reader).read(&mut [0; 64]);
         }
         if !watched[0].revents().is_empty()
             && let Ok(mut state) = self.lock()
         {
-            state.pump();
+            state.read_and_flush();
             return !state.is_paused();
         }
         true

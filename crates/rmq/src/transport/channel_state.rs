@@ -1,4 +1,4 @@
-//! Those who wait on one channel.
+//! The requests, publishes and consumers that wait on one channel.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -29,6 +29,7 @@ pub(crate) enum ConfirmResult {
     },
 }
 
+/// Where a publish's confirm goes.
 pub(crate) enum Waiter {
     /// The permit stays until the confirm, so that abandoned publishes count against the limit.
     One(oneshot::Sender<ConfirmResult>, Option<OwnedSemaphorePermit>),
@@ -36,10 +37,10 @@ pub(crate) enum Waiter {
 }
 
 impl Waiter {
-    pub(super) fn tell(self, confirm: ConfirmResult) {
+    pub(super) fn resolve(self, result: ConfirmResult) {
         match self {
-            Self::One(sender, _permit) => drop(sender.send(confirm)),
-            Self::Many(mailbox, number) => mailbox.push((number, confirm)),
+            Self::One(sender, _permit) => drop(sender.send(result)),
+            Self::Many(mailbox, number) => mailbox.push((number, result)),
         }
     }
 }
@@ -65,7 +66,7 @@ impl ChannelState {
 
     /// Returns how many publishes were unconfirmed.
     pub(super) fn end(self, cause: &Error) -> usize {
-        self.close_reason.seal(cause.clone());
+        self.close_reason.set(cause.clone());
         let pending: Vec<_> = self.confirms.into_pending().collect();
         let count = pending.len();
         let at_fault = count == 1
@@ -73,7 +74,7 @@ impl ChannelState {
             && self.answers.is_empty()
             && self.consumers.is_empty();
         for (_, waiter) in pending {
-            waiter.tell(ConfirmResult::Lost { error: cause.clone(), at_fault });
+            waiter.resolve(ConfirmResult::Lost { error: cause.clone(), at_fault });
         }
         for (tag, mailbox) in self.consumers {
             mailbox.push(ConsumerEvent::Ended(tag, cause.clone()));

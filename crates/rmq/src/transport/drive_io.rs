@@ -16,7 +16,7 @@ use super::{Driver, background_io::PollMode, block_on};
 /// A task that reads the socket on the application's own tokio runtime.
 #[derive(Default)]
 pub(super) struct ReaderTask {
-    present: AtomicBool,
+    running: AtomicBool,
     flush: Notify,
 }
 
@@ -27,16 +27,16 @@ impl Driver {
         poll_fn(|context| {
             let poll = waited_for.as_mut().poll(context);
             if poll.is_pending() {
-                self.wait_begins();
+                self.ensure_reader();
             }
             poll
         })
         .await
     }
 
-    fn wait_begins(self: &Arc<Self>) {
+    fn ensure_reader(self: &Arc<Self>) {
         let Ok(mut state) = self.lock() else { return };
-        if block_on::will_park_on(self) {
+        if block_on::will_block_on(self) {
             return state.flush();
         }
         let engine = crate::runtime::handle().id();
@@ -55,24 +55,24 @@ impl Driver {
         }
         state.flush_soon();
         drop(state);
-        if !self.reader_task.present.swap(true, Ordering::Relaxed) {
-            runtime.spawn(read_in_task(Presence(self.clone())));
+        if !self.reader_task.running.swap(true, Ordering::Relaxed) {
+            runtime.spawn(read_in_task(ReaderGuard(self.clone())));
         }
     }
 }
 
-/// Dropped with its runtime, after which another may send an reader task.
-struct Presence(Arc<Driver>);
+/// Dropped when the reader task or its runtime ends, after which another task may be spawned.
+struct ReaderGuard(Arc<Driver>);
 
-impl Drop for Presence {
+impl Drop for ReaderGuard {
     fn drop(&mut self) {
-        // A runtime without I/O would panic at each try. The background task serves it.
-        self.0.reader_task.present.store(std::thread::panicking(), Ordering::Relaxed);
+        // A runtime without I/O would panic in each new task, so the background task reads instead.
+        self.0.reader_task.running.store(std::thread::panicking(), Ordering::Relaxed);
     }
 }
 
-async fn read_in_task(presence: Presence) {
-    let driver = &presence.0;
+async fn read_in_task(guard: ReaderGuard) {
+    let driver = &guard.0;
     let Ok(socket) = driver.watch(Interest::READABLE) else { return };
     loop {
         tokio::select! {
@@ -85,7 +85,7 @@ async fn read_in_task(presence: Presence) {
             ready = socket.readable() => {
                 let (Ok(mut ready), Ok(mut state)) = (ready, driver.lock()) else { return };
                 state.background_io.was_polled = true;
-                if !state.pump() {
+                if !state.read_and_flush() {
                     ready.clear_ready();
                 }
                 if state.is_paused() {

@@ -1,8 +1,8 @@
 //! One AMQP connection: a socket and its protocol state, behind one lock.
 //!
 //! A hand-off between threads costs more than all else that a message needs, so no thread owns
-//! the socket. Whoever sends writes it, and whoever waits reads it (`drive_io`). The background task, on the
-//! engine's thread, does what nobody else has done, heartbeats included.
+//! the socket. Whoever sends writes it, and whoever waits reads it (`drive_io`). The background
+//! task, on the engine's thread, does what nobody else has done, heartbeats included.
 
 use std::{
     io,
@@ -26,7 +26,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct CloseReason {
     cause: OnceLock<Error>,
-    sealed: Notify,
+    closed: Notify,
 }
 
 impl CloseReason {
@@ -39,13 +39,13 @@ impl CloseReason {
     }
 
     pub async fn ended(&self) -> Error {
-        until(&self.sealed, || !self.is_open()).await;
+        until(&self.closed, || !self.is_open()).await;
         self.check().err().unwrap_or(Error::Closed)
     }
 
-    pub(super) fn seal(&self, cause: Error) {
+    pub(super) fn set(&self, cause: Error) {
         self.cause.get_or_init(|| cause);
-        self.sealed.notify_waiters();
+        self.closed.notify_waiters();
     }
 }
 
@@ -55,6 +55,7 @@ pub(crate) struct Shared {
     pub close_reason: CloseReason,
     /// Notified when the connection opens, is blocked or unblocked, loses a consumer, or ends.
     pub changed: Notify,
+    /// Wakes the background task.
     pub(super) background_io: Notify,
 }
 
@@ -63,7 +64,7 @@ pub(crate) struct Driver {
     pub shared: Arc<Shared>,
     state: Mutex<State>,
     process: Process,
-    pub(super) parked: block_on::Parked,
+    pub(super) blocked_threads: block_on::BlockedThreads,
     pub(super) reader_task: drive_io::ReaderTask,
 }
 
@@ -80,10 +81,10 @@ impl Driver {
             state: Mutex::new(state(shared.clone())),
             shared,
             process: Process::current(),
-            parked: block_on::Parked::new()?,
+            blocked_threads: block_on::BlockedThreads::new()?,
             reader_task: drive_io::ReaderTask::default(),
         });
-        crate::runtime::handle().spawn(background_io::keep(driver.clone()));
+        crate::runtime::handle().spawn(background_io::run(driver.clone()));
         Ok(driver)
     }
 
@@ -112,7 +113,7 @@ impl Driver {
     }
 
     /// The error for a wait that ran out. A connection that has gone silent is dropped, so that the
-    /// next call connects afresh instead of waiting for the heartbeat's confirm.
+    /// next call connects afresh instead of waiting for the heartbeat to time out.
     pub fn timed_out(&self, waited: Duration) -> Error {
         let Ok(mut state) = self.lock() else { return Error::Timeout(waited) };
         if let Some(reason) = state.blocked_by() {

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::{ConsumerEvent, backlog::Backlog};
 use crate::runtime::lock;
 
-/// Where a connection leaves things for their owner. Its locks are the innermost of all.
+/// A queue from a connection to a consumer or publisher. Its locks are the innermost of all.
 pub struct Mailbox<T> {
     items: Mutex<VecDeque<T>>,
     notify: Arc<Notify>,
@@ -56,14 +56,14 @@ impl Mailbox<ConsumerEvent> {
     }
 }
 
-/// Waits for a condition, whose every change rings `notify`.
+/// Waits for a condition, whose every change is announced on `notify`.
 pub async fn until(notify: &Notify, mut condition: impl FnMut() -> bool) {
     loop {
-        let mut rung = pin!(notify.notified());
-        rung.as_mut().enable();
+        let mut notified = pin!(notify.notified());
+        notified.as_mut().enable();
         if condition() {
             return;
         }
-        rung.await;
+        notified.await;
     }
 }

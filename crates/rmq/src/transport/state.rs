@@ -195,7 +195,7 @@ impl State {
     }
 
     /// Reads, and writes what that calls for. True if the socket may hold more.
-    pub fn pump(&mut self) -> bool {
+    pub fn read_and_flush(&mut self) -> bool {
         let mut more = true;
         for _ in 0..READS_PER_TURN {
             more = !self.is_paused()
@@ -260,7 +260,7 @@ impl State {
             return;
         }
         let cause = if self.close_by.is_some() { Error::Closed } else { cause };
-        self.shared.close_reason.seal(cause.clone());
+        self.shared.close_reason.set(cause.clone());
         // It fails only where the socket is already shut.
         let _ = self.shared.socket.shutdown(Shutdown::Both);
         for state in std::mem::take(&mut self.channels).into_values() {
@@ -362,7 +362,7 @@ impl State {
                 let mut count = 0;
                 state.confirms.handle_confirm(tag, multiple, acked, |waiter, confirmation| {
                     count += 1;
-                    waiter.tell(ConfirmResult::Answered(confirmation));
+                    waiter.resolve(ConfirmResult::Answered(confirmation));
                 });
                 self.count_confirms(count);
             }

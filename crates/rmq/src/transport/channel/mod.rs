@@ -37,7 +37,7 @@ struct Owner {
     number: u16,
     close_reason: Arc<CloseReason>,
     /// The broker may answer a consume or a cancel out of turn, so requests go one at a time.
-    turn: Mutex<()>,
+    request_lock: Mutex<()>,
 }
 
 impl Channel {
@@ -46,7 +46,7 @@ impl Channel {
         let (number, close_reason) = state.open_channel()?;
         state.flush_soon();
         let connection = connection.clone();
-        Ok(Self(Arc::new(Owner { connection, number, close_reason, turn: Mutex::new(()) })))
+        Ok(Self(Arc::new(Owner { connection, number, close_reason, request_lock: Mutex::new(()) })))
     }
 
     pub fn is_open(&self) -> bool {
@@ -86,7 +86,7 @@ impl Channel {
     async fn call(&self, method: AMQPClass) -> Result<Answer, Error> {
         drop(self.lock()?);
         let answered = async {
-            let _turn = self.0.turn.lock().await;
+            let _guard = self.0.request_lock.lock().await;
             let (sender, answer) = oneshot::channel();
             self.lock()?.request(self.number(), &method, Some(sender))?;
             match answer.await {
