@@ -31,9 +31,9 @@ class DeadLetters:
         return wait(self._engine.count())
 
     @contextmanager
-    def look(self, selection: Selection) -> Iterator[Iterator[_native.DeadLetter]]:
-        with self._start('look', selection) as run:
-            yield (letter for step in _steps(run) for letter in step)
+    def peek(self, selection: Selection) -> Iterator[Iterator[_native.DeadLetter]]:
+        with self._start('peek', selection) as scan:
+            yield (letter for step in _steps(scan) for letter in step)
 
     def replay(
         self, selection: Selection, on_progress: Callable[[_native.Progress], None] | None = None
@@ -51,26 +51,26 @@ class DeadLetters:
         selection: Selection,
         on_progress: Callable[[_native.Progress], None] | None,
     ) -> _native.Progress:
-        with self._start(action, selection) as run:
-            for _ in _steps(run):
+        with self._start(action, selection) as scan:
+            for _ in _steps(scan):
                 if on_progress:
-                    on_progress(run.progress())
-            return run.progress()
+                    on_progress(scan.progress())
+            return scan.progress()
 
     @contextmanager
     def _start(
-        self, action: Literal['look', 'replay', 'discard'], selection: Selection
-    ) -> Iterator[_native.Pass]:
+        self, action: Literal['peek', 'replay', 'discard'], selection: Selection
+    ) -> Iterator[_native.Scan]:
         with translated():
-            run = self._engine.start(
+            scan = self._engine.start(
                 action, selection.ids, selection.keys, selection.error_type, selection.limit
             )
         try:
-            yield run
+            yield scan
         finally:
-            wait(run.close())
+            wait(scan.close())
 
 
-def _steps(run: _native.Pass) -> Iterator[list[_native.DeadLetter]]:
-    while (letters := wait(run.next())) is not None:
+def _steps(scan: _native.Scan) -> Iterator[list[_native.DeadLetter]]:
+    while (letters := wait(scan.next())) is not None:
         yield letters

@@ -59,13 +59,13 @@ class EngineError(Exception):
     """Its one argument is a `Fault`. An argument of the wrong type is a plain `TypeError`."""
 
 @final
-class Bell:
+class WakeupFd:
     """A descriptor that turns readable when an `Op` polled with it can go on."""
 
-    def __new__(cls) -> Bell: ...
+    def __new__(cls) -> WakeupFd: ...
     def fileno(self) -> int: ...
     def drain(self) -> list[int]:
-        """Clears the descriptor and returns the tokens that rang."""
+        """Clears the descriptor and returns the tokens that were woken."""
 
 @final
 class Op(Generic[_T]):
@@ -73,8 +73,8 @@ class Op(Generic[_T]):
 
     def wait(self) -> _T:
         """Blocks without the GIL. Signal handlers run, and their exception cancels it."""
-    def poll(self, bell: Bell, token: int) -> bool:
-        """True once `result` is ready. Otherwise `token` rings when polling again is worthwhile."""
+    def poll(self, wakeup: WakeupFd, token: int) -> bool:
+        """True once `result` is ready. Otherwise `token` is woken when it is worth polling again."""
     def result(self) -> _T: ...
     def cancel(self) -> None: ...
 
@@ -519,20 +519,20 @@ class DeadLetters:
     def count(self) -> Op[int]: ...
     def start(
         self,
-        action: Literal['look', 'replay', 'discard'],
+        action: Literal['peek', 'replay', 'discard'],
         ids: Sequence[Text] | None,
         keys: Sequence[str] | None,
         error_type: str | None,
         limit: int | None,
-    ) -> Pass:
+    ) -> Scan:
         """A letter must meet every criterion that isn't None."""
 
 @final
-class Pass:
-    """One pass over what the queue held at its start."""
+class Scan:
+    """One scan of what the queue held at its start."""
 
     def next(self) -> Op[list[DeadLetter] | None]:
-        """One step, or None at the end. Only a look has letters, and not in every step."""
+        """One step, or None at the end. Only a peek has letters, and not in every step."""
     def progress(self) -> Progress: ...
     def close(self) -> Op[None]:
         """Stops, and waits until the letters that stay are back in the queue."""

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ._faults import translate
 from ._logs import forward_logs
-from ._native import Bell, EngineError, Op
+from ._native import EngineError, Op, WakeupFd
 
 _T = TypeVar('_T')
 
@@ -30,48 +30,48 @@ def wait(op: Op[_T]) -> _T:
 
 def _wait_in_greenlet(op: Op[_T]) -> _T:
     wait_read = sys.modules['gevent.socket'].wait_read
-    bell = Bell()
+    wakeup = WakeupFd()
     try:
-        while not op.poll(bell, 0):
-            wait_read(bell.fileno())
-            bell.drain()
+        while not op.poll(wakeup, 0):
+            wait_read(wakeup.fileno())
+            wakeup.drain()
     except BaseException:
         op.cancel()
         raise
     return op.result()
 
 
-class _LoopBell:
+class _LoopWaker:
     """Wakes the tasks of one event loop. It doesn't keep an idle loop alive."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.bell = Bell()
+        self.wakeup = WakeupFd()
         self.tokens = itertools.count()
         self.waiting: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self.bell.fileno(), self._rang)
+        loop.add_reader(self.wakeup.fileno(), self._on_readable)
 
-    def _rang(self) -> None:
-        for token in self.bell.drain():
+    def _on_readable(self) -> None:
+        for token in self.wakeup.drain():
             future = self.waiting.get(token)
             if future is not None and not future.done():
                 future.set_result(None)
 
 
-_loop_bells: WeakKeyDictionary[asyncio.AbstractEventLoop, _LoopBell] = WeakKeyDictionary()
-os.register_at_fork(after_in_child=_loop_bells.clear)
+_loop_wakers: WeakKeyDictionary[asyncio.AbstractEventLoop, _LoopWaker] = WeakKeyDictionary()
+os.register_at_fork(after_in_child=_loop_wakers.clear)
 
 
 async def wait_async(op: Op[_T]) -> _T:
     """Cancelling the task cancels the operation."""
     loop = asyncio.get_running_loop()
-    shared = _loop_bells.get(loop)
+    shared = _loop_wakers.get(loop)
     if shared is None:
-        shared = _loop_bells[loop] = _LoopBell(loop)
+        shared = _loop_wakers[loop] = _LoopWaker(loop)
     token = next(shared.tokens)
     try:
-        while not op.poll(shared.bell, token):
-            shared.waiting[token] = rung = loop.create_future()
-            await rung
+        while not op.poll(shared.wakeup, token):
+            shared.waiting[token] = woken = loop.create_future()
+            await woken
         return op.result()
     except EngineError as error:
         raise translate(error) from None

@@ -62,7 +62,7 @@ def test_more_letters_than_one_consumer_is_given(any_dead, witness, command):
 def test_a_look_that_is_abandoned_gives_all_back(any_dead, witness):
     fill(any_dead, 'orders', 100)
     for _ in range(3):
-        with DeadLetters(any_dead).look(Selection()) as letters:
+        with DeadLetters(any_dead).peek(Selection()) as letters:
             next(letters)
         assert depth(witness, any_dead) == 100
 
@@ -85,7 +85,7 @@ def test_a_reader_that_leaves_early_is_no_error(declare, witness, project):
 
 def test_a_look_ends_when_somebody_else_takes_the_rest(queue, witness):
     fill(queue, 'orders', 300)
-    with DeadLetters(queue).look(Selection()) as letters:
+    with DeadLetters(queue).peek(Selection()) as letters:
         next(letters)
         witness.queue_purge(queue)
         seen = 1 + len(list(letters))
@@ -102,7 +102,7 @@ def test_selection(queue, command):
     assert selected('--error', 'KeyError', '--limit', 2) == [1, 3]
     assert selected('--error', 'KeyError', '--id', 2) == []
     assert selected('--error', 'Error') == selected('--limit', 0) == []
-    with DeadLetters(queue).look(Selection(keys=[])) as letters:
+    with DeadLetters(queue).peek(Selection(keys=[])) as letters:
         assert list(letters) == []
 
 

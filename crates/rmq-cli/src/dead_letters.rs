@@ -2,7 +2,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use rmq::{
     Client,
-    dead_letters::{DeadLetter, DeadLetters, Pass, Progress, Selection},
+    dead_letters::{DeadLetter, DeadLetters, Progress, Scan, Selection},
 };
 
 use crate::{
@@ -84,16 +84,16 @@ pub async fn run(client: Client, args: Args) -> Outcome {
     }
     let stop = rmq::stop_on_signal()?;
     let dead = DeadLetters::new(&client, &args.dead_queue);
-    let pass = match args.action {
-        Action::List | Action::Show => dead.look(args.selection()),
+    let scan = match args.action {
+        Action::List | Action::Show => dead.peek(args.selection()),
         Action::Replay => dead.replay(args.selection()),
         Action::Purge => dead.discard(args.selection()),
     };
-    let followed = stop.run_until_cancelled(follow(&pass, &args)).await;
-    pass.close().await;
+    let followed = stop.run_until_cancelled(follow(&scan, &args)).await;
+    scan.close().await;
     client.close().await;
 
-    let (progress, outcome) = (pass.progress(), followed.unwrap_or_else(interrupted));
+    let (progress, outcome) = (scan.progress(), followed.unwrap_or_else(interrupted));
     if outcome.is_ok() || progress.done > 0 {
         conclude(&progress, &args)?;
     }
@@ -104,14 +104,14 @@ fn interrupted() -> Outcome {
     Err(Problem::Failed("interrupted: the rest are still in the queue".into()))
 }
 
-async fn follow(pass: &Pass, args: &Args) -> Outcome {
+async fn follow(scan: &Scan, args: &Args) -> Outcome {
     let bar = counting_bar(None);
-    while let Some(letters) = pass.next().await? {
+    while let Some(letters) = scan.next().await? {
         let lines: Vec<_> = letters.iter().map(|letter| args.render(letter)).collect();
         if !lines.is_empty() && !bar.suspend(|| write_line(lines.join("\n").as_bytes()))? {
             break;
         }
-        let progress = pass.progress();
+        let progress = scan.progress();
         bar.set_length(progress.total);
         bar.set_position(progress.scanned);
     }

@@ -35,7 +35,7 @@ impl DeadLetters {
         keys: Option<Vec<String>>,
         error_type: Option<String>,
         limit: Option<&Any>,
-    ) -> PyResult<Pass> {
+    ) -> PyResult<Scan> {
         let mut selection = keys.into_iter().fold(Selection::all(), Selection::keys);
         selection = error_type.into_iter().fold(selection, Selection::error_type);
         if let Some(ids) = ids {
@@ -45,24 +45,24 @@ impl DeadLetters {
         if let Some(limit) = limit {
             selection = selection.limit(whole("the limit", limit)?);
         }
-        Ok(Pass(Arc::new(match action {
-            "look" => self.0.look(selection),
+        Ok(Scan(Arc::new(match action {
+            "peek" => self.0.peek(selection),
             "replay" => self.0.replay(selection),
             "discard" => self.0.discard(selection),
-            _ => return Err(invalid("the action", "must be look, replay or discard")),
+            _ => return Err(invalid("the action", "must be peek, replay or discard")),
         })))
     }
 }
 
 #[pyclass(frozen, module = "django_rmq._native")]
-pub struct Pass(Arc<engine::Pass>);
+pub struct Scan(Arc<engine::Scan>);
 
 #[pymethods]
-impl Pass {
+impl Scan {
     fn next(&self) -> Op {
-        let pass = self.0.clone();
+        let scan = self.0.clone();
         Op::new(async move {
-            let letters = pass.next().await?;
+            let letters = scan.next().await?;
             Ok::<Option<Vec<_>>, Error>(letters.map(|it| it.into_iter().map(DeadLetter).collect()))
         })
     }
@@ -72,8 +72,8 @@ impl Pass {
     }
 
     fn close(&self) -> Op {
-        let pass = self.0.clone();
-        Op::plain(async move { pass.close().await })
+        let scan = self.0.clone();
+        Op::plain(async move { scan.close().await })
     }
 }
 

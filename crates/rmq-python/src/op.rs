@@ -109,10 +109,10 @@ impl Op {
         }
     }
 
-    fn poll(&self, bell: &Bell, token: u64) -> bool {
+    fn poll(&self, wakeup: &WakeupFd, token: u64) -> bool {
         let mut stage = self.take();
         if let Stage::Running(work) = &mut stage {
-            let waker = Waker::from(Arc::new(Ring(bell.0.clone(), token)));
+            let waker = Waker::from(Arc::new(TokenWaker(wakeup.0.clone(), token)));
             let finish = guarded(|| match work.as_mut().poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(finish) => Some(finish),
                 Poll::Pending => None,
@@ -143,44 +143,45 @@ impl Drop for Op {
 }
 
 #[pyclass(frozen, module = "django_rmq._native")]
-pub struct Bell(Arc<Clapper>);
+pub struct WakeupFd(Arc<Wakeups>);
 
-struct Clapper {
-    rung: Mutex<Vec<u64>>,
-    heard: UnixStream,
-    struck: UnixStream,
+struct Wakeups {
+    /// Of the operations that are worth polling again.
+    tokens: Mutex<Vec<u64>>,
+    reader: UnixStream,
+    writer: UnixStream,
 }
 
 #[pymethods]
-impl Bell {
+impl WakeupFd {
     #[new]
     fn new() -> PyResult<Self> {
-        let (heard, struck) = UnixStream::pair()?;
-        heard.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Clapper { rung: Mutex::default(), heard, struck })))
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        Ok(Self(Arc::new(Wakeups { tokens: Mutex::default(), reader, writer })))
     }
 
     fn fileno(&self) -> i32 {
-        self.0.heard.as_raw_fd()
+        self.0.reader.as_raw_fd()
     }
 
     fn drain(&self) -> Vec<u64> {
-        let mut rung = lock(&self.0.rung);
+        let mut tokens = lock(&self.0.tokens);
         // There is one byte at most, and none after a spurious wake-up.
-        let _ = (&self.0.heard).read(&mut [0]);
-        std::mem::take(&mut rung)
+        let _ = (&self.0.reader).read(&mut [0]);
+        std::mem::take(&mut tokens)
     }
 }
 
-struct Ring(Arc<Clapper>, u64);
+struct TokenWaker(Arc<Wakeups>, u64);
 
-impl Wake for Ring {
+impl Wake for TokenWaker {
     fn wake(self: Arc<Self>) {
-        let mut rung = lock(&self.0.rung);
-        if rung.is_empty() {
-            // Both ends live as long as the clapper, and the socket is empty.
-            let _ = (&self.0.struck).write(&[0]);
+        let mut tokens = lock(&self.0.tokens);
+        if tokens.is_empty() {
+            // Both ends live as long as the waker, and the socket is empty.
+            let _ = (&self.0.writer).write(&[0]);
         }
-        rung.push(self.1);
+        tokens.push(self.1);
     }
 }

@@ -67,7 +67,7 @@ class Scan:
 def scan(queue: DeadQueue) -> Scan:
     depth, rows, size = reach(queue), [], 0
     if not depth.missing:
-        with DeadLetters(queue.name, queue.alias).look(Selection(limit=SCAN_LETTERS)) as letters:
+        with DeadLetters(queue.name, queue.alias).peek(Selection(limit=SCAN_LETTERS)) as letters:
             for letter in letters:
                 rows.append(Row.of(letter))
                 size += letter.size
@@ -79,7 +79,7 @@ def scan(queue: DeadQueue) -> Scan:
 def find(queue: DeadQueue, key: str) -> DeadLetter | None:
     if reach(queue).missing:
         return None
-    with DeadLetters(queue.name, queue.alias).look(Selection(keys=[key], limit=1)) as letters:
+    with DeadLetters(queue.name, queue.alias).peek(Selection(keys=[key], limit=1)) as letters:
         return next(iter(letters), None)
 
 

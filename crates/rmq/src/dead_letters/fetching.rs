@@ -124,7 +124,7 @@ impl Fetcher {
         self.channel().inspect_queue(&self.queue).await.map(drop)
     }
 
-    /// A requeue has no answer, and the next pass would miss what is still on its way.
+    /// A requeue has no answer, and the next scan would miss what is still on its way.
     pub async fn give_back(mut self, kind: Kind) -> Result<(), Error> {
         let watcher = self.connection.channel()?;
         let ready = async || watcher.inspect_queue(&self.queue).await.map(|status| status.ready);

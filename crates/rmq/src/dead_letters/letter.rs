@@ -77,12 +77,12 @@ impl DeadLetter {
         (self.traceback, self.failed_at) = (Text::default(), time(death.get("time")));
     }
 
-    /// Tells apart letters that have no message id, or share one. It is the same at every look,
+    /// Tells apart letters that have no message id, or share one. It is the same at every peek,
     /// but may change with the release.
     pub fn key(&self) -> String {
         let Self { queue, exchange, routing_key, attempts, error_type, failed_at, .. } = self;
         let mut properties = self.properties.clone();
-        // A look by another user replaces the one, and the broker sorts the other.
+        // A peek by another user replaces the one, and the broker sorts the other.
         properties.user_id = None;
         let mut headers = listed_headers(&properties);
         headers.sort_by(|one, other| one.0.cmp(&other.0));

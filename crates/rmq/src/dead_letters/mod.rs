@@ -5,8 +5,8 @@
 //!
 //! # async fn example(client: rmq::Client) -> Result<(), rmq::Error> {
 //! let dead = DeadLetters::new(&client, "orders.dead");
-//! let look = dead.look(Selection::all().limit(20));
-//! while let Some(letters) = look.next().await? {
+//! let peek = dead.peek(Selection::all().limit(20));
+//! while let Some(letters) = peek.next().await? {
 //!     letters.iter().for_each(|letter| println!("{}", letter.summary()));
 //! }
 //! let replayed = dead.replay(Selection::all().error_type("Timeout")).finish().await?.done;
@@ -28,13 +28,16 @@ pub use letter::DeadLetter;
 #[doc(hidden)]
 pub use rendering::escape_lines;
 pub use rmq_protocol::escape;
-pub use scan::{Pass, Progress};
+pub use scan::{Progress, Scan};
 use scanner::Action;
 pub use selection::Selection;
 
 use crate::{Client, Error};
 
-/// A queue of dead letters. Each pass covers what was ready in it when the pass began.
+#[deprecated(note = "renamed to `Scan`")]
+pub type Pass = Scan;
+
+/// A queue of dead letters. Each scan covers what was ready in it when the scan began.
 #[derive(Debug, Clone)]
 pub struct DeadLetters {
     client: Client,
@@ -46,24 +49,29 @@ impl DeadLetters {
         Self { client: client.clone(), queue: queue.into() }
     }
 
-    /// Not counting those that a pass holds.
+    /// Not counting those that a scan holds.
     pub async fn count(&self) -> Result<u32, Error> {
         Ok(self.client.channel().await?.inspect_queue(&self.queue).await?.ready)
     }
 
     /// The letters stay. In a quorum queue that isn't ours they are republished to its end,
-    /// because its delivery limit would drop them after some looks.
-    pub fn look(&self, selection: Selection) -> Pass {
-        Pass::start(self.clone(), Action::Look, selection)
+    /// because its delivery limit would drop them after some peeks.
+    pub fn peek(&self, selection: Selection) -> Scan {
+        Scan::start(self.clone(), Action::Peek, selection)
+    }
+
+    #[deprecated(note = "renamed to `peek`")]
+    pub fn look(&self, selection: Selection) -> Scan {
+        self.peek(selection)
     }
 
     /// Sends each letter to the queue where it failed, with a fresh count.
-    pub fn replay(&self, selection: Selection) -> Pass {
-        Pass::start(self.clone(), Action::Replay, selection)
+    pub fn replay(&self, selection: Selection) -> Scan {
+        Scan::start(self.clone(), Action::Replay, selection)
     }
 
     /// Deletes the letters for good.
-    pub fn discard(&self, selection: Selection) -> Pass {
-        Pass::start(self.clone(), Action::Discard, selection)
+    pub fn discard(&self, selection: Selection) -> Scan {
+        Scan::start(self.clone(), Action::Discard, selection)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 
 type Step = Result<Option<Vec<DeadLetter>>, Error>;
 
-/// How far a pass has come.
+/// How far a scan has come.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Progress {
@@ -23,7 +23,7 @@ pub struct Progress {
     pub total: u64,
     pub scanned: u64,
     pub selected: u64,
-    /// Looked at, replayed or discarded.
+    /// Peeked at, replayed or discarded.
     pub done: u64,
     /// Those that couldn't be replayed, and stay.
     pub failed: u64,
@@ -36,27 +36,27 @@ impl Progress {
     }
 }
 
-/// A look, a replay or a discard under way. It runs a step or two ahead of `next`.
+/// A peek, a replay or a discard under way. It runs a step or two ahead of `next`.
 ///
 /// Letters that it has passed over are out of others' sight until it ends. Dropping it ends it in
 /// the background. All its methods are cancel-safe.
 #[derive(Debug)]
 #[must_use]
-pub struct Pass {
+pub struct Scan {
     steps: tokio::sync::Mutex<(mpsc::Receiver<Step>, Option<Step>)>,
     progress: Arc<Mutex<Progress>>,
     stop: CancellationToken,
     process: Process,
 }
 
-/// The working end of a pass.
+/// The working end of a scan.
 pub(super) struct Reporter {
     steps: mpsc::Sender<Step>,
     progress: Arc<Mutex<Progress>>,
     stop: CancellationToken,
 }
 
-impl Pass {
+impl Scan {
     /// It runs on the engine's thread, so that a caller who gives up can't leave a step half done.
     pub(super) fn start(source: DeadLetters, action: Action, selection: Selection) -> Self {
         let (sender, steps) = mpsc::channel(1);
@@ -69,7 +69,7 @@ impl Pass {
         Self { steps: (steps, None).into(), progress, stop, process: Process::current() }
     }
 
-    /// One step's letters, or `None` at the end. Only a look has letters, and not in every step.
+    /// One step's letters, or `None` at the end. Only a peek has letters, and not in every step.
     pub async fn next(&self) -> Result<Option<Vec<DeadLetter>>, Error> {
         if !self.process.is_current() {
             return Err(Error::Closed);
@@ -79,7 +79,7 @@ impl Pass {
             Some(Ok(Some(letters))) => Ok(Some(letters)),
             Some(last) => ending.insert(last).clone(),
             None => {
-                ending.clone().unwrap_or_else(|| Err(Error::Internal("a pass panicked".into())))
+                ending.clone().unwrap_or_else(|| Err(Error::Internal("a scan panicked".into())))
             }
         }
     }
@@ -104,7 +104,7 @@ impl Pass {
     }
 }
 
-impl Drop for Pass {
+impl Drop for Scan {
     fn drop(&mut self) {
         if self.process.is_current() {
             self.stop.cancel();
@@ -117,7 +117,7 @@ impl Reporter {
         self.stop.is_cancelled()
     }
 
-    /// For work that is safe to abandon. `None` if the pass was stopped.
+    /// For work that is safe to abandon. `None` if the scan was stopped.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.stop.run_until_cancelled(work).await
     }
@@ -127,7 +127,7 @@ impl Reporter {
     }
 
     pub async fn step(&self, letters: Vec<DeadLetter>) {
-        // It fails only once the pass is dropped, which also stops it.
+        // It fails only once the scan is dropped, which also stops it.
         let _ = self.steps.send(Ok(Some(letters))).await;
     }
 }

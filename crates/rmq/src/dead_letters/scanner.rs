@@ -1,4 +1,4 @@
-//! The work of a pass, in rounds. A letter is acked only when it is discarded, or when its copy is
+//! The work of a scan, in rounds. A letter is acked only when it is discarded, or when its copy is
 //! confirmed and routed, and where a requeue could drop it, its round never waits for the caller.
 
 use rmq_protocol::{Incoming, Properties, Publish, Text};
@@ -23,7 +23,7 @@ const GROWTH: usize = 4;
 const LARGEST_ROUND: usize = 1000;
 const ROUND_BYTES: usize = 8 << 20;
 /// A quorum queue puts what is given back behind what was given back before. So it keeps its order
-/// only if a pass takes all of it, which is quick below these.
+/// only if a scan takes all of it, which is quick below these.
 const ORDERED_LETTERS: u64 = 5000;
 const ORDERED_BYTES: u64 = 64 << 20;
 /// A policy can lower our delivery limit, unseen. A copy starts its count afresh.
@@ -31,7 +31,7 @@ const MOST_REQUEUES: i64 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Action {
-    Look,
+    Peek,
     Replay,
     Discard,
 }
@@ -60,7 +60,7 @@ struct Scanner<'a> {
     copies: Pipeline<Copy>,
     to_ack: Vec<u64>,
     largest_letter: usize,
-    /// Why a letter that stays has no copy. The pass must not go on charging such deliveries.
+    /// Why a letter that stays has no copy. The scan must not go on charging such deliveries.
     not_kept: Option<Error>,
 }
 
@@ -202,7 +202,7 @@ impl<'a> Scanner<'a> {
             }
             self.progress.selected += 1;
             match self.action {
-                Action::Look => {
+                Action::Peek => {
                     self.keep(&fetched);
                     shown.push(fetched.letter);
                     self.progress.done += 1;

@@ -3,7 +3,7 @@ use std::collections::{HashMap, HashSet};
 use super::{DeadLetter, escape};
 use crate::Text;
 
-/// Which letters a pass acts on. A letter must meet every criterion, so an empty list of ids or
+/// Which letters a scan acts on. A letter must meet every criterion, so an empty list of ids or
 /// keys selects nothing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]

@@ -10,8 +10,8 @@ use rmq::{
 use crate::support::*;
 
 async fn all_in(dead: &DeadLetters) -> Vec<DeadLetter> {
-    let (look, mut all) = (dead.look(Selection::all()), Vec::new());
-    while let Some(letters) = look.next().await.unwrap() {
+    let (peek, mut all) = (dead.peek(Selection::all()), Vec::new());
+    while let Some(letters) = peek.next().await.unwrap() {
         all.extend(letters);
     }
     all
@@ -97,9 +97,9 @@ async fn a_stop_charges_no_suspect_that_has_not_started() {
 async fn a_dropped_look_gives_all_back() {
     let queue = filled(new_queue(), 200).await;
     let dead = DeadLetters::new(&client(), queue.name());
-    let look = dead.look(Selection::all());
-    assert!(look.next().await.unwrap().is_some());
-    drop(look);
+    let peek = dead.peek(Selection::all());
+    assert!(peek.next().await.unwrap().is_some());
+    drop(peek);
     eventually("all are back", async || dead.count().await.unwrap() == 200).await;
     assert_eq!(bodies(queue.name()).await, numbers(200));
 }

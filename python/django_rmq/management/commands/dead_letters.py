@@ -58,7 +58,7 @@ class Command(BaseCommand):
 
     def _look(self, dead: DeadLetters, selection: Selection, *, full: bool, as_json: bool) -> None:
         found = False
-        with dead.look(selection) as letters:
+        with dead.peek(selection) as letters:
             for letter in letters:
                 found = True
                 if as_json:
