@@ -15,7 +15,7 @@ def small_pages(configure, monkeypatch):
     """So that a few rows take the paths of a long backlog."""
     from django_rmq.outbox import _relay
 
-    limits = {'_PAGE_ROWS': 20, '_WOKEN_ROWS': 6, '_FEW_LANES': 3, '_SWEEP_ROWS': 4}
+    limits = {'_PAGE_ROWS': 20, '_WOKEN_ROWS': 6, '_FEW_PARTITIONS': 3, '_SWEEP_ROWS': 4}
     for limit, value in limits.items():
         monkeypatch.setattr(_relay, limit, value)
 
@@ -76,7 +76,7 @@ def test_a_key_keeps_its_order_across_delays_and_queues(database, relaying, queu
     assert b''.join(bodies(drain(witness, queue, 6))) == b'012345'
 
 
-def test_many_destinations_in_one_round(configure, queue, witness):
+def test_many_destinations_in_one_cycle(configure, queue, witness):
     producers = [
         OutboxProducer(queue=QueueConfig(queue, bindings=[binding]), database='sqlite')
         for binding in (Binding('amq.direct', f'{queue}.{number}') for number in range(70))

@@ -98,7 +98,7 @@ def test_once_sees_the_open_transaction_of_a_test(database, queue, witness):
         assert (depth(witness, queue), count(database)) == (1, 0)
 
 
-def test_a_round_loads_a_bounded_number_of_bytes(configure, queue, witness, monkeypatch):
+def test_a_cycle_loads_a_bounded_number_of_bytes(configure, queue, witness, monkeypatch):
     from django_rmq.outbox._sending import Sender
 
     loaded, send = [], Sender.send

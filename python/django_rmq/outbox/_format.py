@@ -17,7 +17,7 @@ from ..queues.queue_config import QueueConfig, _bindings_of
 VERSION = 1
 
 
-def lane_of(alias: str, ordering_key: str | bytes) -> int:
+def partition_of(alias: str, ordering_key: str | bytes) -> int:
     """Two keys that collide merely wait for each other."""
     digest = blake2b(as_bytes(alias) + b'\0' + as_bytes(ordering_key), digest_size=8).digest()
     return int.from_bytes(digest, 'big') >> 1

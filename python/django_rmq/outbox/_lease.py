@@ -13,7 +13,7 @@ from .._logs import logger
 from .models import OutboxLease
 
 _RENEW_SECONDS = 1.0
-# Well above a round and a renewal, and well below the 10 s within which a takeover is promised.
+# Well above a cycle and a renewal, and well below the 10 s within which a takeover is promised.
 _SILENCE_SECONDS = 5.0
 
 
@@ -38,14 +38,14 @@ class Lease:
         now = time.monotonic()
         if self._renewed_at is not None and now - self._renewed_at < _RENEW_SECONDS:
             return True
-        renewed = self._renewed_at is not None and self._pass(self._me, holder=self._me)
+        renewed = self._renewed_at is not None and self._set_holder(self._me, holder=self._me)
         self._renewed_at = now if renewed or self._take(now) else None
         return self._renewed_at is not None
 
     def release(self) -> None:
         if self._renewed_at is not None:
             self._renewed_at = None
-            self._pass('', holder=self._me)
+            self._set_holder('', holder=self._me)
 
     def release_if_idle(self) -> None:
         """So an idle relay writes nothing, and its death delays nothing."""
@@ -62,7 +62,7 @@ class Lease:
         is_free = holder in ('', self._me)
         if not (is_free or now - self._seen_at >= _SILENCE_SECONDS):
             return False
-        taken = self._pass(self._me, beat=beat)
+        taken = self._set_holder(self._me, beat=beat)
         if taken and not is_free:
             logger.warning(
                 'Taking over the outbox of %r in %r from the silent relay %s',
@@ -77,5 +77,5 @@ class Lease:
             return False
         return True
 
-    def _pass(self, to: str, **expected: object) -> bool:
+    def _set_holder(self, to: str, **expected: object) -> bool:
         return self._row.filter(**expected).update(holder=to, beat=F('beat') + 1) > 0

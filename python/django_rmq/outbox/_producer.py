@@ -20,7 +20,7 @@ from .._messages import Body, Message
 from .._publishing import Item, Route
 from ..producer import _check_items, _publishing_result
 from ..queues.queue_config import QueueConfig, _name_of
-from ._format import VERSION, encode_destination, lane_of
+from ._format import VERSION, encode_destination, partition_of
 
 if TYPE_CHECKING:
     from .models import OutboxMessage
@@ -128,7 +128,7 @@ class OutboxProducer:
             'version': VERSION,
             'alias': alias,
             'destination': self._destination,
-            'lane': None if text is None else lane_of(alias, text),
+            'lane': None if text is None else partition_of(alias, text),
             'ordering_key': as_label(text or ''),
             'state': SCHEDULED if delay_ms else READY,
             'due_ms': due_ms if delay_ms else 0,

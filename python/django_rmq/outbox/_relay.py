@@ -1,4 +1,4 @@
-"""Moves one alias's rows from one database to the broker, a round at a time."""
+"""Moves one alias's rows from one database to the broker, one page in each cycle."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ from ._table import Candidate, Failure, Table, Waiting
 from .models import HELD, READY, SCHEDULED
 
 _POLL_SECONDS = 0.05
-# A round's rows are in memory, and are sent again if the relay dies before it has deleted them.
+# A cycle's rows are in memory, and are sent again if the relay dies before it has deleted them.
 _PAGE_ROWS = 2000
 _PAGE_BYTES = 8 << 20
-# A long lane takes a round trip for each row. The round ends early, so that the lease is renewed.
-_ROUND_SECONDS = 1.0
+# A long partition takes a round trip for each row. The cycle ends early, to renew the lease.
+_CYCLE_SECONDS = 1.0
 # Rows that have waited are older, and so go first. This leaves room in a page for new ones.
 _WOKEN_ROWS = _PAGE_ROWS // 4
-# With more lanes to release than this, one row of each is enough for a round.
-_FEW_LANES = 50
+# With more partitions to release than this, one row of each is enough for a cycle.
+_FEW_PARTITIONS = 50
 
 _SWEEP_SECONDS = 1.0
 _SWEEP_STEPS = 10
@@ -83,11 +83,11 @@ class Relay:
     def run_once(self) -> None:
         """Until what is due now has been tried, by this relay or another. An outage raises."""
         last_id, until_ms = self._table.last_id(), now_ms()
-        for lanes in self._table.held_lanes(_SWEEP_ROWS):
-            self._release_first_rows(lanes)
+        for partitions in self._table.held_partitions(_SWEEP_ROWS):
+            self._release_first_rows(partitions)
         try:
             while not self._stop.is_set() and self._has_left(last_id, until_ms):
-                if not self._round(until_ms, last_id):
+                if not self._cycle(until_ms, last_id):
                     time.sleep(_POLL_SECONDS)
         finally:
             self._stand_down()
@@ -104,11 +104,11 @@ class Relay:
         self._sweep()
         now = now_ms()
         if self._table.has_due(now):
-            return self._round(now)
+            return self._cycle(now)
         self._lease.release_if_idle()
         return False
 
-    def _round(self, until_ms: int, last_id: float = math.inf) -> bool:
+    def _cycle(self, until_ms: int, last_id: float = math.inf) -> bool:
         """False if it is another relay's turn."""
         client = self._manager._client
         # First, so that a relay with no way to the broker leaves the rows to one that has.
@@ -122,7 +122,7 @@ class Relay:
         table.move(held_up, HELD)
         rows = table.load(_within_budget(free))
 
-        deadline = time.monotonic() + _ROUND_SECONDS
+        deadline = time.monotonic() + _CYCLE_SECONDS
         outcome = self._sender.send(
             client, rows, lambda: self._stop.is_set() or time.monotonic() > deadline
         )
@@ -134,10 +134,12 @@ class Relay:
     def _settle(self, outcome: Outcome, free: list[Candidate], waiting: dict[int, Waiting]) -> None:
         confirmed = {row.id for row in outcome.confirmed}
         if waiting:
-            unfinished = {each.lane for each in free if each.id not in confirmed}
-            cleared = {each.lane for each in free} - unfinished
+            unfinished = {each.partition for each in free if each.id not in confirmed}
+            cleared = {each.partition for each in free} - unfinished
             # Before the delete, so that a kill between the two leaves no row held for nothing.
-            self._release({lane: each for lane, each in waiting.items() if lane in cleared})
+            self._release(
+                {partition: each for partition, each in waiting.items() if partition in cleared}
+            )
         self._table.delete(sorted(confirmed))
         self.sent += len(confirmed)
         if not outcome.failed:
@@ -159,26 +161,33 @@ class Relay:
         )
 
     def _release(self, waiting: dict[int, Waiting]) -> None:
-        lanes = [lane for lane, each in waiting.items() if each.releasable is not None]
-        if len(lanes) > _FEW_LANES:
+        partitions = [
+            partition for partition, each in waiting.items() if each.releasable is not None
+        ]
+        if len(partitions) > _FEW_PARTITIONS:
             self._release_first_rows(list(waiting.values()))
             return
-        held = [self._table.held_in(lane, _WOKEN_ROWS // len(lanes)) for lane in lanes]
+        held = [
+            self._table.held_in(partition, _WOKEN_ROWS // len(partitions))
+            for partition in partitions
+        ]
         self._table.move([row for rows in held for row in rows], READY)
 
-    def _release_first_rows(self, lanes: list[Waiting]) -> None:
-        self._table.move([row for each in lanes if (row := each.releasable) is not None], READY)
+    def _release_first_rows(self, partitions: list[Waiting]) -> None:
+        self._table.move(
+            [row for each in partitions if (row := each.releasable) is not None], READY
+        )
 
     def _sweep(self) -> None:
         """Finds the rows that are held behind nothing, as after someone deleted a stuck row."""
         if time.monotonic() - self._swept_at < _SWEEP_SECONDS:
             return
         self._swept_at = time.monotonic()
-        self._sweeping = self._sweeping or self._table.held_lanes(_SWEEP_ROWS)
+        self._sweeping = self._sweeping or self._table.held_partitions(_SWEEP_ROWS)
         steps = list(islice(self._sweeping, _SWEEP_STEPS))
         if len(steps) < _SWEEP_STEPS:
             self._sweeping = None
-        self._release_first_rows([each for lanes in steps for each in lanes])
+        self._release_first_rows([each for partitions in steps for each in partitions])
 
 
 def _sort_out(
@@ -186,7 +195,7 @@ def _sort_out(
 ) -> tuple[list[Candidate], list[int]]:
     free, held_up = [], []
     for each in candidates:
-        if each.lane in waiting and waiting[each.lane].holds_up(each.id):
+        if each.partition in waiting and waiting[each.partition].holds_up(each.id):
             held_up.append(each.id)
         else:
             free.append(each)

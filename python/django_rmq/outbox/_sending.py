@@ -17,7 +17,7 @@ from ._table import Row
 # No row can cause these, so no row is made to wait for them.
 _OUTAGES = {'connect', 'tls', 'protocol', 'authentication', 'virtual_host', 'blocked'}
 # The broker limits a connection's channels.
-_LINES_AT_ONCE = 32
+_PIPELINES_AT_ONCE = 32
 
 # A row's version and destination.
 _Destination: TypeAlias = tuple[int, bytes]
@@ -46,53 +46,58 @@ class Sender:
     def send(
         self, client: _native.Client, rows: Sequence[Row], should_pause: Callable[[], bool]
     ) -> Outcome:
-        """A row goes out only once the one before it in its lane is confirmed.
+        """A row goes out only once the one before it in its partition is confirmed.
 
-        The broker may refuse one message and take the next, so only different lanes are pipelined.
+        The broker may refuse one message and take the next, so only different partitions are
+        pipelined.
         """
         outcome = Outcome()
-        lines: dict[_Destination, _Line] = {}
+        pipelines: dict[_Destination, _Pipeline] = {}
         broken: set[int | None] = set()
-        for wave in _waves(rows):
+        for this_round in _rounds(rows):
             groups = defaultdict(list)
-            for row in wave:
-                if row.lane not in broken:
+            for row in this_round:
+                if row.partition not in broken:
                     groups[row.version, row.destination].append(row)
             listed = list(groups.items())
             before = len(outcome.confirmed)
-            for start in range(0, len(listed), _LINES_AT_ONCE):
-                self._send_together(client, listed[start : start + _LINES_AT_ONCE], lines, outcome)
+            for start in range(0, len(listed), _PIPELINES_AT_ONCE):
+                self._send_together(
+                    client, listed[start : start + _PIPELINES_AT_ONCE], pipelines, outcome
+                )
             if outcome.outage is not None or should_pause():
                 break
-            went_on = {row.lane for row in outcome.confirmed[before:]}
-            broken.update(row.lane for row in wave if row.lane not in went_on)
+            went_on = {row.partition for row in outcome.confirmed[before:]}
+            broken.update(row.partition for row in this_round if row.partition not in went_on)
         return outcome
 
     def _send_together(
         self,
         client: _native.Client,
         groups: list[tuple[_Destination, list[Row]]],
-        lines: dict[_Destination, _Line],
+        pipelines: dict[_Destination, _Pipeline],
         outcome: Outcome,
     ) -> None:
-        if len(lines) > _LINES_AT_ONCE:
-            lines.clear()
+        if len(pipelines) > _PIPELINES_AT_ONCE:
+            pipelines.clear()
         started = []
         for destination, rows in groups:
-            if destination not in lines:
+            if destination not in pipelines:
                 try:
-                    lines[destination] = _Line(self._producer_for(*destination).batch(client))
+                    pipelines[destination] = _Pipeline(
+                        self._producer_for(*destination).batch(client)
+                    )
                 except Exception as error:  # whatever is wrong with a stored row must stay its own
                     outcome.failed += [(row, error) for row in rows]
                     continue
-            lines[destination].start(rows)
-            started.append(lines[destination])
-        for line in started:
-            line.finish(outcome)
+            pipelines[destination].start(rows)
+            started.append(pipelines[destination])
+        for pipeline in started:
+            pipeline.finish(outcome)
 
 
-class _Line:
-    """A channel to one destination. It serves many waves, as opening one takes a round trip."""
+class _Pipeline:
+    """A channel to one destination. It serves many rounds, as opening one takes a round trip."""
 
     def __init__(self, batch: _native.Batch) -> None:
         self._batch = batch
@@ -123,16 +128,16 @@ class _Line:
                 outcome.confirmed.append(row)
 
 
-def _waves(rows: Sequence[Row]) -> list[list[Row]]:
-    """The first wave has the rows without a lane and each lane's first. Then each lane's second."""
-    waves: list[list[Row]] = []
+def _rounds(rows: Sequence[Row]) -> list[list[Row]]:
+    """Round n has each partition's nth row. The first also has the rows with no partition."""
+    rounds: list[list[Row]] = []
     places: Counter[int] = Counter()
     for row in rows:
         place = 0
-        if row.lane is not None:
-            place = places[row.lane]
-            places[row.lane] += 1
-        if place == len(waves):
-            waves.append([])
-        waves[place].append(row)
-    return waves
+        if row.partition is not None:
+            place = places[row.partition]
+            places[row.partition] += 1
+        if place == len(rounds):
+            rounds.append([])
+        rounds[place].append(row)
+    return rounds

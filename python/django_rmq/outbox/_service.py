@@ -21,7 +21,7 @@ from ._status import aliases_in, backlog
 from .models import OutboxMessage
 
 _STOP_CHECK = 0.25
-# For a round that is under way. Only a silent broker or database makes one take longer.
+# For a cycle that is under way. Only a silent broker or database makes one take longer.
 _SHUTDOWN_SECONDS = 5.0
 _TABLE_CHECK_SECONDS = 1.0
 _MEASURE_SECONDS = 2.0

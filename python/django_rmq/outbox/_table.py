@@ -3,8 +3,11 @@
 Each commits by itself, so a relay that freezes holds no lock, and a pooler sees no session state.
 Each reads a bounded stretch of one index, so its time doesn't grow with the rows that wait.
 
-Order rests on `page` alone: it reads the oldest ready rows, and what else waits in their lanes, in
-one snapshot. So no change of a row's state can break it, even one made by a relay that woke late.
+Order rests on `page` alone: it reads the oldest ready rows, and what else waits in their
+partitions, in one snapshot. So no change of a row's state can break it, even one made by a relay
+that woke late.
+
+A partition is the rows of one ordering key. Its column is named `lane`.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from typing import Any, NamedTuple
 
 from django.db import connections
 
-from .models import BY_LANE, BY_TURN, HELD, READY, SCHEDULED, OutboxMessage
+from .models import BY_PARTITION, BY_TURN, HELD, READY, SCHEDULED, OutboxMessage
 
 _TABLE = OutboxMessage._meta.db_table
 _COLUMNS = {index.name: index.fields for index in OutboxMessage._meta.indexes}
@@ -24,12 +27,12 @@ _FAILURES_AT_ONCE = 500
 
 class Candidate(NamedTuple):
     id: int
-    lane: int | None
+    partition: int | None
     size: int
 
 
 class Waiting(NamedTuple):
-    """The ids of a lane's first scheduled row and first held row."""
+    """The ids of a partition's first scheduled row and first held row."""
 
     scheduled: int | None
     held: int | None
@@ -45,13 +48,16 @@ class Waiting(NamedTuple):
 
 class Row(NamedTuple):
     id: int
-    lane: int | None
+    partition: int | None
     attempts: int
     version: int
     destination: bytes
     routing_key: bytes
     properties: bytes
     body: bytes
+
+
+_ROW_COLUMNS = ', '.join('lane' if field == 'partition' else field for field in Row._fields)
 
 
 class Failure(NamedTuple):
@@ -90,13 +96,14 @@ class Table:
         found = self._run(
             f'WITH page AS (SELECT id, lane, size {self._by_turn(READY)} LIMIT {limit}) '
             'SELECT id, lane, size, 0 FROM page UNION ALL '
-            f'SELECT NULL, lane, {self._first_in_lane(SCHEDULED)}, {self._first_in_lane(HELD)} '
+            f'SELECT NULL, lane, {self._first_in_partition(SCHEDULED)}, '
+            f'{self._first_in_partition(HELD)} '
             'FROM (SELECT DISTINCT lane FROM page WHERE lane IS NOT NULL) lanes'
         )
         candidates = sorted(Candidate(*each[:3]) for each in found if each[0] is not None)
         waiting = {
-            lane: Waiting(scheduled, held)
-            for row, lane, scheduled, held in found
+            partition: Waiting(scheduled, held)
+            for row, partition, scheduled, held in found
             if row is None and (scheduled, held) != (None, None)
         }
         return candidates, waiting
@@ -105,7 +112,7 @@ class Table:
         """A row that has gone since `page` was confirmed to another relay, or discarded."""
         if not ids:
             return []
-        found = self._run(f'SELECT {", ".join(Row._fields)} FROM {_TABLE} WHERE {_among(ids)}')
+        found = self._run(f'SELECT {_ROW_COLUMNS} FROM {_TABLE} WHERE {_among(ids)}')
         # psycopg2 gives a memoryview.
         return [Row._make((*each[:4], *map(bytes, each[4:]))) for each in sorted(found)]
 
@@ -139,30 +146,30 @@ class Table:
         scan = self._scan(BY_TURN, ['%(alias)s', str(SCHEDULED)], at_most=str(now_ms))
         return [row for (row,) in self._run(f'SELECT id {scan} LIMIT {limit}')]
 
-    def held_in(self, lane: int, limit: int) -> list[int]:
-        scan = self._scan(BY_LANE, [str(HELD), str(lane)])
+    def held_in(self, partition: int, limit: int) -> list[int]:
+        scan = self._scan(BY_PARTITION, [str(HELD), str(partition)])
         return [row for (row,) in self._run(f'SELECT id {scan} LIMIT {limit}')]
 
-    def held_lanes(self, rows_at_once: int) -> Iterator[list[Waiting]]:
-        """Every lane that has held rows, of any alias. Each step is one statement."""
+    def held_partitions(self, rows_at_once: int) -> Iterator[list[Waiting]]:
+        """Every partition that has held rows, of any alias. Each step is one statement."""
         lowest = 0
         while True:
-            scan = self._scan(BY_LANE, [str(HELD)], at_least=str(lowest))
+            scan = self._scan(BY_PARTITION, [str(HELD)], at_least=str(lowest))
             found = self._run(
-                f'SELECT lane, {self._first_in_lane(SCHEDULED)}, held FROM ('
+                f'SELECT lane, {self._first_in_partition(SCHEDULED)}, held FROM ('
                 f'SELECT lane, MIN(id) AS held FROM (SELECT lane, id {scan} LIMIT {rows_at_once}) '
                 'stretch GROUP BY lane) lanes'
             )
             if not found:
                 return
             yield [Waiting(scheduled, held) for _, scheduled, held in found]
-            lowest = max(lane for lane, _, _ in found) + 1
+            lowest = max(partition for partition, _, _ in found) + 1
 
     def _by_turn(self, state: int) -> str:
         return self._scan(BY_TURN, ['%(alias)s', str(state)])
 
-    def _first_in_lane(self, state: int) -> str:
-        return f'(SELECT id {self._scan(BY_LANE, [str(state), "lanes.lane"])} LIMIT 1)'
+    def _first_in_partition(self, state: int) -> str:
+        return f'(SELECT id {self._scan(BY_PARTITION, [str(state), "lanes.lane"])} LIMIT 1)'
 
     def _by_id(self) -> str:
         # On a small table InnoDB would read every row, and wait for those not yet committed.

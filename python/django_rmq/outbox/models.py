@@ -5,10 +5,10 @@ from django.db import models
 # In the order in which the relay's index has to list them.
 READY = 0
 SCHEDULED = 1  # by a delay or a failure, until `due_ms`
-HELD = 2  # behind an earlier row of its lane that isn't ready
+HELD = 2  # behind an earlier row of its partition that isn't ready
 
 BY_TURN = 'rmq_outbox_by_turn'
-BY_LANE = 'rmq_outbox_by_lane'
+BY_PARTITION = 'rmq_outbox_by_lane'
 
 
 class OutboxMessage(models.Model):
@@ -22,7 +22,7 @@ class OutboxMessage(models.Model):
     body = models.BinaryField()
     size = models.BigIntegerField()
 
-    # The lane is a hash of the key, as a database's collation may take two keys for one.
+    # The row's partition: a hash of the key, as a database's collation may take two keys for one.
     lane = models.BigIntegerField(null=True)
     ordering_key = models.CharField(max_length=255)
 
@@ -37,7 +37,7 @@ class OutboxMessage(models.Model):
         default_permissions = ()
         indexes = (
             models.Index(name=BY_TURN, fields=['alias', 'state', 'due_ms', 'id']),
-            models.Index(name=BY_LANE, fields=['state', 'lane', 'id']),
+            models.Index(name=BY_PARTITION, fields=['state', 'lane', 'id']),
         )
 
 
