@@ -88,22 +88,9 @@ def test_an_alarm_does_not_hold_up_closing_or_exit(project, own_broker, queue):
     assert 'blocked' in script.stdout
 
 
-@pytest.fixture
-def prompt_timeouts(own_broker):
-    """The broker otherwise looks at consumers' timeouts once a minute."""
-    set_interval = 'application:set_env(rabbit, channel_tick_interval, {}).'.format
-    own_broker.ctl('eval', set_interval(100))
-    yield
-    own_broker.ctl('eval', set_interval(60_000))
-
-
-def test_the_consumer_timeout_passes(
-    configure, consuming, own_broker, prompt_timeouts, witness, name, caplog
-):
+def test_the_consumer_timeout_passes(configure, consuming, own_broker, witness, name, caplog):
     configure(own_broker)
-    config = QueueConfig(
-        name(), queue_type=QueueType.QUORUM, extra_arguments={'x-consumer-timeout': 1000}
-    )
+    config = QueueConfig(name(), queue_type=QueueType.QUORUM)
     consumer, seen = Consumer(config, ack_on_return=True), []
 
     @consumer
@@ -113,7 +100,7 @@ def test_the_consumer_timeout_passes(
         seen.append(method.redelivered)
 
     Producer(queue=config).publish('body')
-    with consuming(consumer):
+    with own_broker.consumer_timeout(1), consuming(consumer):
         assert wait_for(seen, 2) == [False, True]
     wait_for_record(caplog, 'WARNING', config.name, 'consumer_timeout')
     assert left_in(witness, config.name) == []

@@ -1,4 +1,6 @@
+import contextlib
 import functools
+import re
 from types import SimpleNamespace
 
 import pika
@@ -22,6 +24,12 @@ class _Broker(Endpoint):
         """The output of rabbitmqctl."""
         return self._call('ctl', arguments)
 
+    @functools.cached_property
+    def version(self):
+        """Such as (3, 10, 8)."""
+        answer = self.ctl('eval', 'rabbit_misc:version().')
+        return tuple(map(int, re.search(r'(\d+)\.(\d+)\.(\d+)', answer).groups()))
+
     def connect(self):
         """A pika connection. It has no heartbeat, so it can idle through a long test."""
         return pika.BlockingConnection(pika.ConnectionParameters(self.host, self.port, heartbeat=0))
@@ -44,8 +52,38 @@ class _Node(_Broker, Restartable):
     def memory_alarm(self, on=True):
         self._call('memory_alarm', on)
 
+    def disk_alarm(self, on=True):
+        self._call('disk_alarm', on)
+
+    @contextlib.contextmanager
+    def consumer_timeout(self, seconds):
+        """Until the block ends, channels that opened inside it have this timeout.
+
+        It is the node's own setting, since a queue can have one only from RabbitMQ 3.12.
+        """
+        # The broker otherwise looks at consumers' timeouts once a minute.
+        before = self._swap_settings(round(seconds * 1000), 100)
+        try:
+            yield
+        finally:
+            # A node that is down reads its settings afresh when it starts.
+            if self.pid():
+                self.resume()
+                self._swap_settings(*before)
+
+    def _swap_settings(self, consumer_timeout, channel_tick_interval):
+        """Takes milliseconds, and gives the values that they replace."""
+        replaced = self.ctl(
+            'eval',
+            'Swap = fun(Key, New) -> {ok, Old} = application:get_env(rabbit, Key), '
+            'application:set_env(rabbit, Key, New), Old end, '
+            f'{{Swap(consumer_timeout, {consumer_timeout}), '
+            f'Swap(channel_tick_interval, {channel_tick_interval})}}.',
+        )
+        return re.findall(r'\w+', replaced)
+
     def heal(self):
-        """Undoes stop, kill, pause and memory_alarm."""
+        """Undoes stop, kill, pause and the alarms."""
         self._call('heal')
 
     def pid(self):

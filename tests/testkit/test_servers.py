@@ -54,10 +54,34 @@ def test_names_are_cleaned_with_those_derived_from_them(broker, witness, name):
     assert broker.management.exchange(exchange) is None
 
 
-def test_heal_ends_an_alarm_and_a_pause(own_broker, name):
+def test_the_version_is_the_one_that_the_broker_announces(broker):
+    announced = broker.management.get('overview')['rabbitmq_version']
+    assert '.'.join(map(str, broker.version)) == announced
+
+
+def test_a_short_consumer_timeout_lasts_for_its_block(own_broker, name):
+    def settings():
+        read = 'application:get_env(rabbit, {})'.format
+        return own_broker.ctl(
+            'eval', f'{{{read("consumer_timeout")}, {read("channel_tick_interval")}}}.'
+        )
+
+    before = settings()
+    with own_broker.consumer_timeout(0.5), open_witness(own_broker) as witness:
+        queue = witness.queue_declare(name(), durable=True).method.queue
+        publish(witness, queue, b'held')
+        next(witness.consume(queue))
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match='500 ms'):
+            wait_until(witness.basic_qos)
+    assert settings() == before
+
+
+def test_heal_ends_the_alarms_and_a_pause(own_broker, name):
     queue = name()
     own_broker.memory_alarm()
-    assert 'memory' in own_broker.ctl('eval', 'rabbit_alarm:get_alarms().')
+    own_broker.disk_alarm()
+    alarms = own_broker.ctl('eval', 'rabbit_alarm:get_alarms().')
+    assert ('memory' in alarms, 'disk' in alarms) == (True, True)
     own_broker.pause()
     own_broker.heal()
     with open_witness(own_broker) as witness:

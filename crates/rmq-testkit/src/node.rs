@@ -13,6 +13,8 @@ use crate::sandbox::write;
 use crate::server::{Ending, Server};
 use crate::{Broker, Tls};
 
+const DEFAULT_DISK_FREE_LIMIT: u64 = 50_000_000;
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeOptions {
@@ -35,7 +37,8 @@ pub struct Node {
     server: Server,
     folder: PathBuf,
     distribution_port: u16,
-    alarmed: AtomicBool,
+    memory_alarmed: AtomicBool,
+    disk_alarmed: AtomicBool,
     _ports: Vec<Port>,
     _erlang: Arc<Erlang>,
 }
@@ -82,7 +85,8 @@ impl Node {
             server: Server::new(&erlang.sandbox, name, Ending::Kill),
             folder,
             distribution_port: reserve(),
-            alarmed: AtomicBool::new(false),
+            memory_alarmed: AtomicBool::new(false),
+            disk_alarmed: AtomicBool::new(false),
             _ports: ports,
             _erlang: erlang.clone(),
         }
@@ -120,23 +124,38 @@ impl Node {
     /// Returns once the alarm is in force, or over.
     pub fn memory_alarm(&self, on: bool) {
         let watermark = if on { "{absolute, 1}" } else { "0.6" };
-        let change = format!(
-            "vm_memory_monitor:set_vm_memory_high_watermark({watermark}), \
-             lists:keymember({{resource_limit, memory, node()}}, 1, rabbit_alarm:get_alarms())."
-        );
-        self.alarmed.fetch_or(on, Ordering::SeqCst);
-        crate::wait_until("the memory alarm changes", || {
-            self.ctl(&["eval", &change]).trim() == on.to_string()
-        });
-        self.alarmed.store(on, Ordering::SeqCst);
+        let change = format!("vm_memory_monitor:set_vm_memory_high_watermark({watermark})");
+        self.alarm("memory", &change, on, &self.memory_alarmed);
     }
 
-    /// Undoes `stop`, `kill`, `pause` and `memory_alarm`. It is quick when there was none.
+    /// Returns once the alarm is in force, or over. The disk isn't filled: the limit is raised.
+    pub fn disk_alarm(&self, on: bool) {
+        let limit = if on { 1 << 60 } else { DEFAULT_DISK_FREE_LIMIT };
+        let change = format!("rabbit_disk_monitor:set_disk_free_limit({limit})");
+        self.alarm("disk", &change, on, &self.disk_alarmed);
+    }
+
+    fn alarm(&self, resource: &str, change: &str, on: bool, alarmed: &AtomicBool) {
+        let change_and_ask = format!(
+            "{change}, \
+             lists:keymember({{resource_limit, {resource}, node()}}, 1, rabbit_alarm:get_alarms())."
+        );
+        alarmed.fetch_or(on, Ordering::SeqCst);
+        crate::wait_until(&format!("the {resource} alarm changes"), || {
+            self.ctl(&["eval", &change_and_ask]).trim() == on.to_string()
+        });
+        alarmed.store(on, Ordering::SeqCst);
+    }
+
+    /// Undoes `stop`, `kill`, `pause` and the alarms. It is quick when there was none.
     pub fn heal(&self) {
         self.resume();
         self.start();
-        if self.alarmed.load(Ordering::SeqCst) {
+        if self.memory_alarmed.load(Ordering::SeqCst) {
             self.memory_alarm(false);
+        }
+        if self.disk_alarmed.load(Ordering::SeqCst) {
+            self.disk_alarm(false);
         }
     }
 
@@ -151,7 +170,8 @@ impl Node {
 
     fn end(&self, signal: i32) {
         self.server.end(signal);
-        self.alarmed.store(false, Ordering::SeqCst);
+        self.memory_alarmed.store(false, Ordering::SeqCst);
+        self.disk_alarmed.store(false, Ordering::SeqCst);
     }
 
     pub(crate) fn launch(&self) {

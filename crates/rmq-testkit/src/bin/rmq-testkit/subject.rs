@@ -79,6 +79,7 @@ fn call_node(node: &Node, request: &Request) -> Value {
         "pause" => node.pause(),
         "resume" => node.resume(),
         "memory_alarm" => node.memory_alarm(argument(request)),
+        "disk_alarm" => node.disk_alarm(argument(request)),
         "heal" => node.heal(),
         _ => unknown(request),
     }
