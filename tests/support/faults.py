@@ -36,6 +36,18 @@ class Proxy(Endpoint, Owned):
     def accept(self):
         self._call('accept')
 
+    def act_as_4_3(self):
+        """Reads later connections as AMQP without TLS, for `time_out_consumers`."""
+        self._call('act_as_4_3')
+
+    def time_out_consumers(self):
+        """RabbitMQ 4.3's consumer timeout, for every consumer. Gives how many there were.
+
+        Its unacked messages are requeued, it is sent basic.cancel, and its channel stays open.
+        Unlike 4.3, the real broker counts the requeue in a quorum queue's x-delivery-count.
+        """
+        return self._call('time_out_consumers')
+
     def heal(self):
         self._call('heal')
 

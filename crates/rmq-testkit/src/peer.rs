@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::frames::{METHOD_FRAME, method_frame, method_id};
 use crate::lock;
 use crate::port::{Acceptor, Port};
 
-const METHOD_FRAME: u8 = 1;
-const FRAME_END: u8 = 0xCE;
 const CONNECTION: u16 = 10;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -91,19 +90,6 @@ impl Drop for Peer {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
-}
-
-pub fn frame(kind: u8, channel: u16, payload: &[u8]) -> Vec<u8> {
-    let size = (payload.len() as u32).to_be_bytes();
-    [&[kind][..], &channel.to_be_bytes(), &size, payload, &[FRAME_END]].concat()
-}
-
-pub fn method_frame(channel: u16, class: u16, method: u16, arguments: &[u8]) -> Vec<u8> {
-    frame(METHOD_FRAME, channel, &[&method_id(class, method), arguments].concat())
-}
-
-fn method_id(class: u16, method: u16) -> [u8; 4] {
-    (u32::from(class) << 16 | u32::from(method)).to_be_bytes()
 }
 
 struct Session {

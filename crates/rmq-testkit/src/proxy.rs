@@ -6,6 +6,7 @@ use std::thread;
 
 use serde::{Deserialize, Serialize};
 
+use crate::consumer_timeout::Interceptor;
 use crate::lock;
 use crate::port::{Acceptor, Port, connect};
 
@@ -47,11 +48,13 @@ struct State {
     bytes: [u64; 2],
     stall_new: [bool; 2],
     bytes_until_cut: [Option<usize>; 2],
+    intercept_new: bool,
 }
 
 struct Link {
     sockets: Arc<[TcpStream; 2]>,
     stalled: [bool; 2],
+    interceptor: Option<Arc<Interceptor>>,
 }
 
 impl Proxy {
@@ -124,6 +127,30 @@ impl Proxy {
         });
     }
 
+    /// Connections that open from now on are read as AMQP without TLS, for `time_out_consumers`.
+    /// They are relayed by whole messages, so `cut_after` no longer cuts inside one.
+    pub fn act_as_4_3(&self) {
+        self.shared.change(|state| state.intercept_new = true);
+    }
+
+    /// Does to each consumer what RabbitMQ 4.3 does at its timeout: its unacked messages are
+    /// requeued, it is sent `basic.cancel`, and its channel stays open. Settling those messages
+    /// later does nothing. Returns how many consumers there were.
+    ///
+    /// Unlike 4.3, the real broker counts the requeue in a quorum queue's `x-delivery-count`.
+    pub fn time_out_consumers(&self) -> usize {
+        assert!(lock(&self.shared.state).intercept_new, "call act_as_4_3 before clients connect");
+        let open = || -> Vec<_> {
+            let state = lock(&self.shared.state);
+            state.links.values().filter_map(|link| link.interceptor.clone()).collect()
+        };
+        open().iter().for_each(|link| link.cancel_at_broker());
+        crate::wait_until("the broker has dropped the consumers", || {
+            !open().iter().any(|link| link.awaits_broker())
+        });
+        open().iter().map(|link| link.requeue_and_tell_client()).sum()
+    }
+
     /// Undoes `stall`, `refuse` and a pending `cut_after`.
     pub fn heal(&self) {
         self.shared.change(|state| state.bytes_until_cut = [None; 2]);
@@ -165,7 +192,8 @@ impl Shared {
         let Ok(server) = connect(target) else { return };
         let _ = (client.set_nodelay(true), server.set_nodelay(true));
         let (id, sockets) = (state.accepted, Arc::new([client, server]));
-        let link = Link { sockets: sockets.clone(), stalled: state.stall_new };
+        let interceptor = state.intercept_new.then(|| Arc::new(Interceptor::new(sockets.clone())));
+        let link = Link { sockets: sockets.clone(), stalled: state.stall_new, interceptor };
         state.links.insert(id, link);
 
         let shared = self.clone();
@@ -184,6 +212,7 @@ impl Shared {
     }
 
     fn pump(&self, id: u64, direction: Direction, mut from: &TcpStream, mut to: &TcpStream) {
+        let interceptor = lock(&self.state).links.get(&id).and_then(|it| it.interceptor.clone());
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let read = match from.read(&mut buffer) {
@@ -193,7 +222,10 @@ impl Shared {
             let Some((passed, then_cut)) = self.admit(id, direction, read) else {
                 return;
             };
-            let written = to.write_all(&buffer[..passed]);
+            let written = match &interceptor {
+                Some(interceptor) => interceptor.relay(direction, &buffer[..passed]),
+                None => to.write_all(&buffer[..passed]),
+            };
             if then_cut {
                 return self.unlink(id);
             }

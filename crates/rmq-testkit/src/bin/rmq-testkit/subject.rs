@@ -102,6 +102,8 @@ fn call_database(database: &Database, request: &Request) -> Value {
 fn call_proxy(proxy: &Proxy, request: &Request) -> Value {
     match request.call.as_str() {
         "counters" => return json!(proxy.counters()),
+        "time_out_consumers" => return json!(proxy.time_out_consumers()),
+        "act_as_4_3" => proxy.act_as_4_3(),
         "cut" => proxy.cut(),
         "cut_after" => {
             let (direction, bytes) = argument(request);
