@@ -5,11 +5,16 @@ import json
 from urllib.parse import quote
 
 from .testkit import HOST, ServiceError
+from .waiting import wait_until
 
 HEADERS = {
     'Authorization': 'Basic ' + base64.b64encode(b'guest:guest').decode(),
     'Content-Type': 'application/json',
 }
+
+
+class InternalServerError(ServiceError):
+    pass
 
 
 class Management:
@@ -55,7 +60,16 @@ class Management:
 
     def names(self, kind, name_part):
         """Pairs of virtual host and name, for the kind 'queues' or 'exchanges'."""
-        found = self._request('GET', [kind], query='?disable_stats=true&columns=vhost,name')
+        found = None
+
+        def is_listed():
+            nonlocal found
+            # RabbitMQ 3.10 can't list the queues while anyone is declaring a stream.
+            with contextlib.suppress(InternalServerError):
+                found = self._request('GET', [kind], query='?disable_stats=true&columns=vhost,name')
+            return found is not None
+
+        wait_until(is_listed, f'the management API lists the {kind} without a 500')
         return [(each['vhost'], each['name']) for each in found if name_part in each['name']]
 
     def _request(self, method, path, body=None, query=''):
@@ -67,5 +81,6 @@ class Management:
         if response.status == 404 and method in ('GET', 'DELETE'):
             return None
         if response.status >= 400:
-            raise ServiceError(f'{method} {target}: {response.status} {content!r}')
+            kind = InternalServerError if response.status == 500 else ServiceError
+            raise kind(f'{method} {target}: {response.status} {content!r}')
         return json.loads(content) if content else None

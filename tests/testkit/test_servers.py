@@ -3,6 +3,7 @@ import signal
 import ssl
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
@@ -52,6 +53,21 @@ def test_names_are_cleaned_with_those_derived_from_them(broker, witness, name):
     names.clean(broker)
     assert (exists(witness, dead), exists(witness, kept)) == (False, True)
     assert broker.management.exchange(exchange) is None
+
+
+def test_queues_are_listed_while_another_test_declares_streams(broker, witness, name):
+    kept = witness.queue_declare(name('kept'), durable=True).method.queue
+
+    def declare_streams():
+        for _ in range(5):
+            witness.queue_declare(name(), durable=True, arguments={'x-queue-type': 'stream'})
+
+    with ThreadPoolExecutor() as background:
+        declaring, listed = background.submit(declare_streams), []
+        while not (listed and declaring.done()):
+            listed.append(broker.management.names('queues', kept))
+        declaring.result()
+    assert listed == [[('/', kept)]] * len(listed)
 
 
 def test_the_version_is_the_one_that_the_broker_announces(broker):
