@@ -2,9 +2,10 @@ import itertools
 import threading
 
 import pytest
-from pika.exceptions import AMQPError
+from pika.exceptions import AMQPError, NackError
 
 from django_rmq import Consumer, Producer, QueueConfig, QueueType
+from django_rmq.exceptions import BatchPublishError
 from tests.api.helpers import in_background
 from tests.support import Cluster, wait_until
 
@@ -74,16 +75,17 @@ class Traffic:
             assert self.handled.isdisjoint(self.not_sent)
 
 
-def quorum_queue(name):
-    return QueueConfig(name, queue_type=QueueType.QUORUM)
+def quorum_queue(name, leader):
+    config = QueueConfig(name, queue_type=QueueType.QUORUM)
+    with leader.connect() as connection:
+        connection.channel().queue_declare(config.name, durable=True, arguments=config.arguments)
+    return config
 
 
 def test_the_node_in_use_goes_silent(cluster, configure, consuming):
     leader, in_use, other = cluster.nodes
     # The broker itself takes a minute to give up on a silent leader, so that is another node.
-    with leader.connect() as connection:
-        config = quorum_queue('silent')
-        connection.channel().queue_declare(config.name, durable=True, arguments=config.arguments)
+    config = quorum_queue('silent', leader)
     nodes = [node.settings() for node in (in_use, leader, other)]
     configure(cluster, NODES=nodes, HEARTBEAT=2, CONNECT_TIMEOUT=2, PUBLISH_TIMEOUT=60)
     with Traffic(config, consuming) as traffic:
@@ -93,10 +95,31 @@ def test_the_node_in_use_goes_silent(cluster, configure, consuming):
         in_use.resume()
 
 
+def errors_when_killed(node, config, consuming):
+    with Traffic(config, consuming) as traffic:
+        traffic.wait_for_progress()
+        node.kill()
+        traffic.wait_for_progress()
+    return traffic.errors
+
+
 def test_the_node_in_use_is_killed(cluster, configure, consuming):
+    in_use, _, leader = cluster.nodes
     configure(cluster, PUBLISH_TIMEOUT=60)
-    with Traffic(quorum_queue('killed'), consuming) as traffic:
-        traffic.wait_for_progress()
-        cluster.nodes[0].kill()
-        traffic.wait_for_progress()
-    assert traffic.errors == []
+    assert errors_when_killed(in_use, quorum_queue('killed', leader), consuming) == []
+
+
+def test_the_node_in_use_is_killed_while_it_leads_the_queue(cluster, configure, consuming):
+    in_use, other, _ = cluster.nodes
+    configure(cluster, PUBLISH_TIMEOUT=60)
+    errors = errors_when_killed(in_use, quorum_queue('led', in_use), consuming)
+    # RabbitMQ 3.10 nacks during an election, where later versions hold the message.
+    if other.version < (3, 13):
+        errors = [error for error in errors if not is_only_nacks(error)]
+    assert errors == []
+
+
+def is_only_nacks(error):
+    if isinstance(error, BatchPublishError):
+        return all(isinstance(cause, NackError) for _, cause in error.failures)
+    return isinstance(error, NackError)

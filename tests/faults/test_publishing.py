@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pika import BasicProperties, exceptions
 
-from django_rmq import Binding, Producer, QueueConfig
+from django_rmq import Binding, Message, Producer, QueueConfig
 from django_rmq.connections import get_connection_manager
 from django_rmq.exceptions import BatchPublishError, PublishTimeout
 from tests.api.helpers import bodies, in_background, numbered
@@ -199,6 +200,25 @@ def test_a_nack_is_not_retried_and_another_queue_may_have_it(
     error = failure_of(Producer(exchange).publish, 'body', 'key', kind=exceptions.NackError)
     assert error.maybe_delivered is True
     assert bodies(witness, queue, 1) == [b'body']
+
+
+def test_a_long_batch_keeps_its_order_as_nacks_move_it_to_new_channels(
+    configure, witness, name, queue, exchange
+):
+    full = {'x-max-length': 0, 'x-overflow': 'reject-publish'}
+    for each in (queue, witness.queue_declare(name(), durable=True, arguments=full).method.queue):
+        witness.queue_bind(each, exchange, 'key')
+    sent, end = [], time.monotonic() + 1.5
+
+    def for_over_a_second():
+        while time.monotonic() < end:
+            sent.append(b'%d' % len(sent))
+            yield Message(sent[-1], 'key')
+            time.sleep(0.002)
+
+    error = failure_of(Producer(exchange).publish_many, for_over_a_second(), kind=BatchPublishError)
+    assert sum(isinstance(cause, exceptions.NackError) for _, cause in error.failures) == len(sent)
+    assert bodies(witness, queue, len(sent)) == sent
 
 
 @pytest.mark.parametrize('how', ['publish', 'publish_many'])

@@ -44,7 +44,8 @@ impl ChannelPool {
 
     pub fn shared_channel(&self, exchange: &Text) -> Result<Channel, Error> {
         let mut channels = lock(&self.shared);
-        if let Some(channel) = channels.get(exchange).filter(|channel| channel.is_open()) {
+        let is_usable = |channel: &&Channel| channel.is_open() && !channel.is_retired();
+        if let Some(channel) = channels.get(exchange).filter(is_usable) {
             return Ok(channel.clone());
         }
         if channels.len() >= MAX_CHANNELS {

@@ -144,7 +144,7 @@ impl<T> Pipeline<T> {
                 channel.driver().drive_io(any).await;
             }
             _ if !self.awaiting_redeclare.is_empty() => self.redeclare().await?,
-            Some(channel) if channel.is_open() => {
+            Some(channel) if channel.is_open() && !channel.is_retired() => {
                 channel.driver().drive_io(unblocked(channel)).await
             }
             _ => self.open_channel(limit).await?,
@@ -205,6 +205,9 @@ impl<T> Pipeline<T> {
         else {
             return;
         };
+        if channel.is_retired() {
+            return;
+        }
         let Ok(mut state) = channel.lock() else { return };
         while state.blocked_by().is_none()
             && let Some(next) = self.unsent.first_entry()
@@ -244,6 +247,7 @@ impl<T> Pipeline<T> {
         let confirms = std::mem::take(&mut *self.confirms.items());
         for (number, confirm) in confirms {
             let Some(mut item) = self.sent.remove(&number) else { continue };
+            self.channel.iter().for_each(|channel| channel.note_confirm(&confirm));
             self.one_at_a_time =
                 matches!(confirm, ConfirmResult::Lost { error: Error::ChannelClosed(_), .. });
             match item.attempts.handle_confirm(confirm, &item.publish) {

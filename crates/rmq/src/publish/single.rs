@@ -126,6 +126,7 @@ async fn try_on(
                 Err(error) => return Err(AttemptError::Lost(error)),
             }
             let confirm = confirm.await.map_err(|_| AttemptError::Final(Error::Closed))?;
+            channel.note_confirm(&confirm);
             match attempts.handle_confirm(confirm, publish) {
                 // It is still in the broker's socket, and arrives when the alarm ends.
                 Err(AttemptError::Lost(error @ Error::Blocked { .. })) => {

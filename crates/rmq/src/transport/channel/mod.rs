@@ -4,13 +4,13 @@ mod settling;
 
 use std::{
     fmt,
-    sync::{Arc, MutexGuard},
-    time::Duration,
+    sync::{Arc, MutexGuard, OnceLock},
+    time::{Duration, Instant},
 };
 
 pub use declaring::QueueStatus;
 pub use receiving::ConsumeFlags;
-use rmq_protocol::{ProtocolError, methods::AMQPClass};
+use rmq_protocol::{Confirmation, ProtocolError, methods::AMQPClass};
 pub use settling::Settlement;
 use tokio::sync::{Mutex, oneshot};
 
@@ -18,12 +18,14 @@ use crate::{
     Error,
     runtime::within,
     transport::Connection,
-    transport::{Answer, CloseReason, Driver, State},
+    transport::{Answer, CloseReason, ConfirmResult, Driver, State},
 };
 
 /// Declaring a quorum queue on a busy cluster can take many seconds.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// It outlasts an election, and keeps a full queue from costing a channel for each message.
+const USE_AFTER_NACK: Duration = Duration::from_secs(1);
 
 /// A channel for declaring and inspecting. It closes when its last clone is dropped.
 ///
@@ -38,6 +40,7 @@ struct Owner {
     close_reason: Arc<CloseReason>,
     /// The broker may answer a consume or a cancel out of turn, so requests go one at a time.
     request_lock: Mutex<()>,
+    first_nack: OnceLock<Instant>,
 }
 
 impl Channel {
@@ -46,7 +49,8 @@ impl Channel {
         let (number, close_reason) = state.open_channel()?;
         state.flush_soon();
         let connection = connection.clone();
-        Ok(Self(Arc::new(Owner { connection, number, close_reason, request_lock: Mutex::new(()) })))
+        let (request_lock, first_nack) = Default::default();
+        Ok(Self(Arc::new(Owner { connection, number, close_reason, request_lock, first_nack })))
     }
 
     pub fn is_open(&self) -> bool {
@@ -68,6 +72,18 @@ impl Channel {
         if self.0.begin_close() {
             within(CLOSE_TIMEOUT, self.driver().drive_io(self.ended())).await;
         }
+    }
+
+    pub(crate) fn note_confirm(&self, confirm: &ConfirmResult) {
+        if matches!(confirm, ConfirmResult::Answered(Confirmation::Nacked)) {
+            self.0.first_nack.get_or_init(Instant::now);
+        }
+    }
+
+    /// Whether publishers should move to a new channel. On RabbitMQ 3.10, a channel that first
+    /// publishes to a quorum queue while its leader is down gets nacks for as long as that node is.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.0.first_nack.get().is_some_and(|at| at.elapsed() >= USE_AFTER_NACK)
     }
 
     pub(crate) fn driver(&self) -> &Arc<Driver> {
