@@ -189,7 +189,7 @@ impl Core {
         // A crash loses the acks that are held back, and a redelivered message has few returns
         // to spare. With nothing else to do, the broker should hear at once too.
         let is_idle =
-            || state.scheduler.count_unsettled() == 0 && session.mailbox.items().is_empty();
+            || state.scheduler.unsettled().len() == 0 && session.mailbox.items().is_empty();
         let at_once = message.redelivered && self.options.retry.is_some() || is_idle();
         let flush_at = if at_once { 1 } else { usize::from(self.options.window() / 4).max(1) };
         let is_sent = channel.settle_in_bulk(message.tag, settlement, flush_at);
@@ -236,7 +236,7 @@ impl Core {
         if std::mem::replace(&mut state.demand, scheduler.demand()) != state.demand {
             self.demand.send_replace(state.demand);
         }
-        let before = std::mem::replace(&mut state.in_flight, scheduler.count_unsettled());
+        let before = std::mem::replace(&mut state.in_flight, scheduler.unsettled().len());
         if before != state.in_flight && self.client.is_some() {
             self.metrics.in_flight(state.in_flight as i64 - before as i64);
         }

@@ -21,7 +21,7 @@ pub(super) async fn run(core: Arc<Core>, client: Client, _membership: Membership
     let subscribed = AssertUnwindSafe(stay_subscribed(&core, &client)).catch_unwind();
     let result = tokio::select! {
         biased;
-        _ = core.demands(|demand| matches!(demand, Demand::Closed { .. })) => Ok(()),
+        _ = core.demands(|demand| demand == Demand::Closed) => Ok(()),
         failure = subscribed => {
             Err(failure.unwrap_or(Error::Internal("the subscription panicked".into())))
         }

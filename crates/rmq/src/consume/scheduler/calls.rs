@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{JobId, Messages, Report, Trouble};
+use super::{Action, JobId, Messages, Report, Trouble};
 use crate::consume::Options;
 
 /// How long a call gets to end after its timeout.
@@ -39,14 +39,19 @@ impl Call {
         matches!(self.health, Health::TimedOut { .. } | Health::Abandoned)
     }
 
+    /// Its handler may not be free for long.
+    pub fn is_stuck(&self) -> bool {
+        self.is_orphan || self.health != Health::Fine || self.waits_for.is_some()
+    }
+
     /// No settlement can come of it any more.
     pub fn is_lost(&self) -> bool {
         self.is_orphan || self.health == Health::Abandoned
     }
 
-    pub fn report(&self, job: JobId, trouble: Trouble, now: Instant) -> Report {
+    pub fn report(&self, job: JobId, trouble: Trouble, now: Instant) -> Action {
         let after = now.saturating_duration_since(self.started);
-        Report::Call { job, messages: self.messages.clone(), trouble, after }
+        Action::Report(Report::Call { job, messages: self.messages.clone(), trouble, after })
     }
 }
 

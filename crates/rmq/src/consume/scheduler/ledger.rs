@@ -99,7 +99,7 @@ impl Ledger {
         self.entries.len()
     }
 
-    pub fn messages(&self) -> impl Iterator<Item = &Arc<Received>> {
+    pub fn messages(&self) -> impl ExactSizeIterator<Item = &Arc<Received>> {
         self.entries.values().map(|entry| &entry.message)
     }
 

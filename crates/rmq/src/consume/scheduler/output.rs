@@ -162,7 +162,5 @@ pub(crate) enum Demand {
     /// Every handler is stuck. What the broker sent would only time out, and be counted for it.
     Unsubscribed,
     /// Final.
-    Closed {
-        outlasted: bool,
-    },
+    Closed,
 }

@@ -17,7 +17,7 @@ pub(super) struct Shutdown {
 
 pub(super) enum Step {
     Wait(Option<Instant>),
-    Close { outlasted: bool },
+    Close,
 }
 
 impl Shutdown {
@@ -29,21 +29,13 @@ impl Shutdown {
     pub fn next_step(&mut self, calls: &Calls, is_publishing: bool, now: Instant) -> Step {
         if calls.iter().any(|(_, call)| call.health != Health::Abandoned) {
             let is_late = self.deadline.is_some_and(|deadline| deadline <= now);
-            return if is_late {
-                Step::Close { outlasted: true }
-            } else {
-                Step::Wait(self.deadline)
-            };
+            return if is_late { Step::Close } else { Step::Wait(self.deadline) };
         }
         // An abandoned call may have the thread that would release it.
         if !self.is_released && calls.is_empty() {
             return Step::Wait(None);
         }
         let end = *self.drained_at.get_or_insert(now) + LAST_COPIES;
-        if is_publishing && now < end {
-            Step::Wait(Some(end))
-        } else {
-            Step::Close { outlasted: false }
-        }
+        if is_publishing && now < end { Step::Wait(Some(end)) } else { Step::Close }
     }
 }

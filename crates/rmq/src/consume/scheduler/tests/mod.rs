@@ -1,0 +1,25 @@
+mod properties;
+mod scenarios;
+mod world;
+
+use std::time::Duration;
+
+use crate::{
+    Retry,
+    consume::{Options, Outcome},
+    retry::headers::Failure,
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn plain(prefetch: u16, concurrency: usize) -> Options {
+    Options { prefetch, concurrency, ack_on_return: true, ..Options::new("orders".into()) }
+}
+
+fn protected(prefetch: u16, concurrency: usize) -> Options {
+    Options { retry: Some(Retry::new([])), ..plain(prefetch, concurrency) }
+}
+
+fn failed() -> Outcome {
+    Outcome::Failed(Failure::new("ValueError", "no luck"))
+}

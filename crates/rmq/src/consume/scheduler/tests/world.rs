@@ -1,0 +1,353 @@
+//! A queue, a worker and a clock for the scheduler to run in. It checks every action.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    Properties,
+    consume::{Digest, Options, Received, scheduler::*},
+    transport::Settlement,
+};
+
+/// A message, known by the number that is its body.
+#[derive(Debug, Clone, Default)]
+pub struct Stored {
+    pub number: u32,
+    /// Its place in the queue, which it keeps when it is returned.
+    place: u64,
+    pub returns: u32,
+    attempts: u32,
+    crashes: Option<u32>,
+}
+
+pub struct Running {
+    pub job: JobId,
+    pub messages: Messages,
+    /// The subscription that it came from.
+    session: u32,
+}
+
+pub struct World {
+    pub options: Arc<Options>,
+    pub scheduler: Scheduler,
+    pub now: Instant,
+    /// Whether the broker accepts no publish.
+    pub has_alarm: bool,
+    pub running: Vec<Running>,
+    pub ready: BTreeMap<u64, Stored>,
+    pub unacked: BTreeMap<u64, Stored>,
+    /// With the error type.
+    pub parked: Vec<(u32, String)>,
+    pub acked: Vec<u32>,
+    pub rejected: Vec<u32>,
+    /// By the broker, at its delivery limit of 20.
+    pub dropped: Vec<u32>,
+    pub reports: Vec<Report>,
+    /// Those in the broker that no live worker holds.
+    pub left_markers: Vec<(Vec<Digest>, u32)>,
+    pub markers_placed: usize,
+    pub moves_to_tail: usize,
+    held_markers: BTreeMap<MarkerId, (Vec<Digest>, u32)>,
+    pending: VecDeque<Action>,
+    /// Tags that a handler has succeeded on, or that have a confirmed copy.
+    may_be_acked: BTreeSet<u64>,
+    copied: BTreeSet<u64>,
+    pub is_subscribed: bool,
+    session: u32,
+    last_tag: u64,
+    prefetch_counts_after: u64,
+    last_place: u64,
+}
+
+pub fn number_of(message: &Received) -> u32 {
+    u32::from_be_bytes(message.body[..].try_into().unwrap())
+}
+
+impl World {
+    pub fn new(options: Options, messages: u32) -> Self {
+        let options = Arc::new(options);
+        let mut world = Self {
+            scheduler: Scheduler::new(options.clone(), 0),
+            options,
+            now: Instant::now() + Duration::from_secs(3600),
+            has_alarm: false,
+            running: Vec::new(),
+            ready: BTreeMap::new(),
+            unacked: BTreeMap::new(),
+            parked: Vec::new(),
+            acked: Vec::new(),
+            rejected: Vec::new(),
+            dropped: Vec::new(),
+            reports: Vec::new(),
+            left_markers: Vec::new(),
+            markers_placed: 0,
+            moves_to_tail: 0,
+            held_markers: BTreeMap::new(),
+            pending: VecDeque::new(),
+            may_be_acked: BTreeSet::new(),
+            copied: BTreeSet::new(),
+            is_subscribed: false,
+            session: 0,
+            last_tag: 0,
+            prefetch_counts_after: 0,
+            last_place: 0,
+        };
+        world.publish(0..messages);
+        world
+    }
+
+    pub fn publish(&mut self, numbers: std::ops::Range<u32>) {
+        numbers.for_each(|number| self.enqueue(Stored { number, ..Stored::default() }));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ready.is_empty() && self.unacked.is_empty()
+    }
+
+    /// Does what the engine would, as far as it needs no handler and no time.
+    pub fn settle_down(&mut self) {
+        while self.follow_demand() | self.deliver_one() | self.answer_one(0) {}
+    }
+
+    /// Starts every job that can start, and gives the reason for no more.
+    pub fn start_all(&mut self) -> Wait {
+        loop {
+            self.settle_down();
+            match self.start_one() {
+                Ok(()) => {}
+                Err(Wait::PlacingMarker) => {
+                    assert!(!self.pending.is_empty(), "it waits for nothing")
+                }
+                Err(reason) => return reason,
+            }
+        }
+    }
+
+    pub fn start_one(&mut self) -> Result<(), Wait> {
+        let polled = self.scheduler.poll_job(self.now);
+        self.collect();
+        let (job, messages) = polled?;
+        assert!(self.running.len() < self.options.concurrency, "too many calls");
+        assert!((1..=self.options.batch_size()).contains(&messages.len()));
+        for message in messages.iter() {
+            assert!(self.unacked.contains_key(&message.tag), "a settled message runs");
+        }
+        self.running.push(Running { job, messages, session: self.session });
+        Ok(())
+    }
+
+    pub fn running_numbers(&self) -> Vec<u32> {
+        self.running.iter().flat_map(|it| it.messages.iter()).map(|it| number_of(it)).collect()
+    }
+
+    pub fn finish(&mut self, index: usize, outcome: Outcome) {
+        let Running { job, messages, session } = self.running.remove(index);
+        let is_success = matches!(outcome, Outcome::Done) && !self.scheduler.is_out_of_time(job);
+        if is_success && session == self.session {
+            self.may_be_acked.extend(messages.iter().map(|message| message.tag));
+        }
+        self.scheduler.handle_outcome(job, outcome, self.now);
+        self.collect();
+    }
+
+    /// By the handler of that call. Only the ack of its own first message is its word for a
+    /// success, and only in time and outside a transaction.
+    pub fn settle(&mut self, index: usize, settlement: Settlement, multiple: bool, is_held: bool) {
+        let Running { job, ref messages, session } = self.running[index];
+        let tag = messages[0].tag;
+        if session != self.session || !self.is_subscribed {
+            return;
+        }
+        if settlement == Settlement::Ack && !is_held && !self.scheduler.is_out_of_time(job) {
+            self.may_be_acked.insert(tag);
+        }
+        self.scheduler.handle_settlement(tag, settlement, multiple, self.now);
+        self.collect();
+    }
+
+    /// Wakes the scheduler whenever it has asked, and never else.
+    pub fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(due) = self.scheduler.poll_timeout().filter(|due| *due <= end) {
+            self.now = self.now.max(due);
+            self.scheduler.handle_timeout(self.now);
+            self.collect();
+            assert!(self.scheduler.poll_timeout().is_none_or(|next| next > self.now), "it spins");
+        }
+        self.now = end;
+    }
+
+    /// The connection is lost, or the broker's timeout passes.
+    pub fn cut(&mut self) {
+        self.scheduler.handle_unsubscribed("is cut off".into(), self.now);
+        self.collect();
+        self.disconnect();
+    }
+
+    /// `kill -9`, and a new worker.
+    pub fn crash(&mut self) {
+        self.disconnect();
+        self.running.clear();
+        self.scheduler = Scheduler::new(self.options.clone(), 0);
+    }
+
+    /// SIGTERM, at which the running handlers succeed, and a new worker.
+    pub fn deploy(&mut self) {
+        self.scheduler.handle_stop(None, true, self.now);
+        self.collect();
+        while !self.running.is_empty() {
+            self.finish(0, Outcome::Done);
+        }
+        while self.scheduler.demand() != Demand::Closed {
+            if !self.answer_one(0) {
+                let due = self.scheduler.poll_timeout().expect("the stop waits for ever");
+                self.pass(due - self.now);
+            }
+        }
+        self.crash();
+    }
+
+    pub fn follow_demand(&mut self) -> bool {
+        match (self.scheduler.demand(), self.is_subscribed) {
+            (Demand::Subscribed, false) => {
+                (self.is_subscribed, self.last_tag, self.prefetch_counts_after) = (true, 0, 0);
+                self.session += 1;
+                self.scheduler.handle_subscribed(false);
+            }
+            (Demand::Unsubscribed, true) => self.cut(),
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn deliver_one(&mut self) -> bool {
+        let in_prefetch = self.unacked.range(self.prefetch_counts_after + 1..).count();
+        let has_room = self.is_subscribed && in_prefetch < self.options.window().into();
+        let Some((_, stored)) = has_room.then(|| self.ready.pop_first()).flatten() else {
+            return false;
+        };
+        self.last_tag += 1;
+        let message = Received {
+            tag: self.last_tag,
+            redelivered: stored.returns > 0 || stored.crashes.is_some(),
+            body: stored.number.to_be_bytes().to_vec().into(),
+            properties: Properties::default(),
+            attempts: stored.attempts,
+            returns: stored.returns,
+            crashes: stored.crashes.unwrap_or(0),
+            ..Received::default()
+        };
+        self.unacked.insert(self.last_tag, stored);
+        self.scheduler.handle_delivery(message, None, self.now);
+        self.collect();
+        true
+    }
+
+    /// Answers one of the requests that the broker can, in any order.
+    pub fn answer_one(&mut self, choice: usize) -> bool {
+        let waits = |action: &Action| match action {
+            Action::Copy { destination: Destination::Tail { .. }, .. } => false,
+            Action::Copy { .. } => self.has_alarm,
+            _ => false,
+        };
+        let possible: Vec<_> =
+            (0..self.pending.len()).filter(|at| !waits(&self.pending[*at])).collect();
+        let Some(at) = possible.get(choice % possible.len().max(1)) else { return false };
+        match self.pending.remove(*at).unwrap() {
+            Action::Copy { message, destination } => self.copy(message.tag, destination),
+            Action::PlaceMarker(marker) => self.place(&marker),
+            _ => {
+                self.prefetch_counts_after = self.last_tag;
+                self.scheduler.handle_prefetch_renewed(self.now);
+            }
+        }
+        self.collect();
+        true
+    }
+
+    fn copy(&mut self, tag: u64, destination: Destination) {
+        if !self.has_alarm {
+            let Stored { number, attempts, .. } = self.unacked[&tag];
+            let fresh = Stored { number, attempts, ..Stored::default() };
+            match destination {
+                Destination::Retry { attempts, .. } => self.enqueue(Stored { attempts, ..fresh }),
+                Destination::Park { failure, .. } => self.parked.push((number, failure.kind)),
+                Destination::Tail { crashes } => {
+                    self.moves_to_tail += 1;
+                    self.enqueue(Stored { crashes: Some(crashes), ..fresh });
+                }
+            }
+            assert!(self.copied.insert(tag), "it is copied twice");
+        }
+        self.scheduler.handle_copied(tag, !self.has_alarm, self.now);
+    }
+
+    fn place(&mut self, marker: &Marker) {
+        for (digests, crashes) in std::mem::take(&mut self.left_markers) {
+            if self.scheduler.is_waiting_to_run(&digests) {
+                self.scheduler.handle_crash(&digests, crashes, self.now);
+            } else {
+                self.left_markers.push((digests, crashes));
+            }
+        }
+        if !self.has_alarm {
+            let digests = marker.messages.iter().map(|message| message.digest()).collect();
+            self.held_markers.insert(marker.id, (digests, marker.crashes));
+            self.markers_placed += 1;
+        }
+        self.scheduler.handle_marker_placed(marker.id, !self.has_alarm, self.now);
+    }
+
+    fn collect(&mut self) {
+        while let Some(action) = self.scheduler.poll_action() {
+            match action {
+                Action::Settle { message, settlement, .. } => {
+                    self.take_settlement(message.tag, settlement)
+                }
+                Action::RemoveMarker(id) => drop(self.held_markers.remove(&id)),
+                Action::Report(report) => self.reports.push(report),
+                request => self.pending.push_back(request),
+            }
+        }
+    }
+
+    fn take_settlement(&mut self, tag: u64, settlement: Settlement) {
+        let stored = self.unacked.remove(&tag).expect("it is settled twice, or on another channel");
+        match settlement.requeues() {
+            None if self.copied.contains(&tag) => {}
+            None => {
+                assert!(self.may_be_acked.contains(&tag), "it is acked with no success or copy");
+                self.acked.push(stored.number);
+            }
+            Some(true) => self.give_back(stored),
+            Some(false) => {
+                assert!(self.options.retry.is_none(), "the broker would drop it");
+                self.rejected.push(stored.number);
+            }
+        }
+    }
+
+    fn disconnect(&mut self) {
+        std::mem::take(&mut self.unacked).into_values().for_each(|it| self.give_back(it));
+        self.left_markers.extend(std::mem::take(&mut self.held_markers).into_values());
+        self.pending.clear();
+        self.may_be_acked.clear();
+        self.copied.clear();
+        self.is_subscribed = false;
+    }
+
+    fn give_back(&mut self, stored: Stored) {
+        match stored.returns + 1 {
+            21.. => self.dropped.push(stored.number),
+            returns => drop(self.ready.insert(stored.place, Stored { returns, ..stored })),
+        }
+    }
+
+    fn enqueue(&mut self, stored: Stored) {
+        self.last_place += 1;
+        self.ready.insert(self.last_place, Stored { place: self.last_place, ..stored });
+    }
+}
