@@ -74,7 +74,7 @@ class Op(Generic[_T]):
     def wait(self) -> _T:
         """Blocks without the GIL. Signal handlers run, and their exception cancels it."""
     def poll(self, wakeup: WakeupFd, token: int) -> bool:
-        """True once `result` is ready. Otherwise `token` is woken when it is worth polling again."""
+        """True once `result` is ready. Otherwise `token` is woken when a poll is worthwhile."""
     def result(self) -> _T: ...
     def cancel(self) -> None: ...
 

@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import subprocess
 from signal import SIGINT, SIGTERM
 
 import pytest
@@ -194,3 +195,16 @@ def test_a_command_that_is_stopped_with_it_costs_no_message(rmq, witness, queue)
     publish(witness, queue, b'kept')
     rmq('consume', queue, '--', 'sh', '-c', 'kill -TERM $PPID $$')
     assert bodies(witness, queue, 1) == [b'kept']
+
+
+def test_one_signal_after_its_own_stop_lets_the_command_finish(rmq, witness, queue, tmp_path):
+    publish(witness, queue, b'running')
+    os.mkfifo(tmp_path / 'gate')
+    process = rmq.start('consume', queue, '--', 'cp', 'gate', 'copy')
+    with open(tmp_path / 'gate', 'w'):
+        process.stdout.close()
+        wait_until(lambda: consumer_count(witness, queue) == 0)
+        process.send_signal(SIGTERM)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+    assert (process.wait(60), depth(witness, queue)) == (0, 0)

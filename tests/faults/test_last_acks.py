@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from django_rmq import Consumer, Producer, QueueConfig, QueueType, Retry
+from django_rmq import Consumer, Producer, QueueConfig, QueueType
 from tests.api.helpers import numbered, wait_for_consumers
 from tests.failures.helpers import take_all, wait_for_depth
 
@@ -13,17 +13,16 @@ MESSAGES = numbered(2 * BURST + 20)
 
 
 def settle_a_burst_and_stop(queue, settling):
-    # With retries, each ack is a frame of its own.
-    retry = Retry([60]) if settling == 'ack' else None
-    consumer = Consumer(queue, prefetch_count=BURST, retry=retry)
+    consumer = Consumer(queue, prefetch_count=BURST)
     stop, tags = threading.Event(), []
 
     @consumer
     def handle(ch, method, props, body):
         tags.append(method.delivery_tag)
         if len(tags) == BURST:
-            for tag in tags:
-                ch.basic_ack(tag) if retry else ch.basic_reject(tag, requeue=False)
+            # While the first is unsettled, no acks can be joined.
+            for tag in reversed(tags):
+                ch.basic_ack(tag) if settling == 'ack' else ch.basic_reject(tag, requeue=False)
             stop.set()
 
     consumer.consume(stop)

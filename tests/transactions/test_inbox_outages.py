@@ -122,3 +122,18 @@ def test_a_stop_ends_the_wait_and_requeues(
         wait_until(lambda: HELD in caplog.text)
     assert cause in caplog.text
     assert bodies(drain(witness, queue, 1)) == [b'x']
+
+
+def test_the_timeout_does_not_run_while_the_database_is_away(
+    database_proxy, consuming, queue, witness, caplog
+):
+    consumer = Consumer(
+        queue, 1, 1, 1, ack_on_return=True, deduplicate=True, database='proxied', timeout=0.7
+    )
+    consumer.handler(lambda ch, method, props, body: add_effect('proxied', body))
+    database_proxy.refuse()
+    publish(witness, queue, 'x', message_id='one')
+    consuming(consumer)
+    wait_until(lambda: caplog.text.count(HELD) >= 2)
+    database_proxy.accept()
+    assert wait_until(lambda: effects('server')) == [b'x']

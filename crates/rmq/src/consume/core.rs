@@ -133,7 +133,9 @@ impl Core {
                     let (message, fault) = Received::read(incoming, &self.queue, &self.user);
                     session.note_delivery(&message);
                     let fault = fault.map(|fault| {
-                        state.records.push(Record::Undecodable(message.clone(), fault.to_string()));
+                        state
+                            .records
+                            .push(Record::Undecodable(message.clone().into(), fault.to_string()));
                         Failure {
                             reject: true,
                             ..Failure::new("UndecodableMessage", fault.to_string())

@@ -28,7 +28,7 @@ pub(super) enum Record {
     Scheduler(Report),
     Settled(Arc<Received>, DeliveryOutcome, Option<Duration>),
     SettledTooLate(Arc<Received>),
-    Undecodable(Received, String),
+    Undecodable(Box<Received>, String),
 }
 
 pub(super) fn wants_settled() -> bool {

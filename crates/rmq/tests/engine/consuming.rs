@@ -125,9 +125,9 @@ async fn bytes_that_are_not_utf8_are_delivered() {
 
 #[tokio::test]
 async fn a_wake_reaches_every_waiting_worker() {
-    let idle = Subscription::start(client(), Options::new(new_queue().into())).unwrap();
-    let woken =
-        async { tokio::join!(biased; idle.wait(None), idle.wait(None), async { idle.wake() }) };
+    let idle = Subscription::start(client(), Options::new(new_queue().into()), &Default::default())
+        .unwrap();
+    let woken = async { tokio::join!(biased; idle.wait(), idle.wait(), async { idle.wake() }) };
     tokio::time::timeout(Duration::from_secs(30), woken).await.unwrap();
     idle.close().await;
 }

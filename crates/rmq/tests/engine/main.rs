@@ -10,3 +10,4 @@ mod publishing;
 mod publishing_many;
 mod running;
 mod support;
+mod time_limits;

@@ -92,6 +92,7 @@ fn options(program: &str, arguments: &[&str], processes: usize) -> SupervisorOpt
         processes,
         max_backoff: PATIENCE,
         grace: Duration::from_secs(1),
+        recycles: false,
     }
 }
 

@@ -81,7 +81,7 @@ pub(super) async fn place(session: Arc<Session>, marker: Marker) {
     let (core, id) = (&*session.core, stored_id(&session, marker.id));
     let (Some(client), Some(channel)) = (&core.client, &session.channel) else { return };
     let placing = async {
-        let turn = if marker.is_for_suspect { take_turn(&session).await } else { None };
+        let turn = if marker.is_for_suspect { take_turn(&session, channel).await } else { None };
         let published = promptly(client, publish(&session, client, &marker, &id)).await;
         let wanted = published.is_ok().then_some(&id);
         let delivery = scan::run(&session, wanted).await;
@@ -154,13 +154,13 @@ async fn publish(
     }
 }
 
-/// The turn passes on when the guard is dropped, or else after the isolation limit.
-async fn take_turn(session: &Session) -> Option<DropGuard> {
+/// The turn passes on when the guard is dropped or the channel ends, or after the isolation limit.
+async fn take_turn(session: &Session, channel: &Channel) -> Option<DropGuard> {
     let turn = session.core.group.unless_stopping(TURN.get().lock()).await?;
     let over = CancellationToken::new();
-    let guard = over.clone().drop_guard();
+    let (guard, channel) = (over.clone().drop_guard(), channel.clone());
     tokio::spawn(async move {
-        within(ISOLATION_LIMIT, over.cancelled()).await;
+        within(ISOLATION_LIMIT, over.run_until_cancelled(channel.ended())).await;
         drop(turn);
     });
     Some(guard)

@@ -183,6 +183,11 @@ impl Deliveries {
         true
     }
 
+    pub fn is_in_transaction(&self, tag: u64, calls: &Calls) -> bool {
+        let Some(Stage::Running(job)) = self.ledger.stage(tag) else { return false };
+        calls.get(job).is_some_and(|call| call.holds_settlements)
+    }
+
     pub fn forget_deferred(&mut self, call: &Call) {
         for message in call.messages.iter() {
             self.ledger.get_mut(message.tag).into_iter().for_each(|entry| entry.deferred = None);

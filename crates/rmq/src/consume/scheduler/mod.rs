@@ -150,10 +150,14 @@ impl Scheduler {
         now: Instant,
     ) -> bool {
         let last = if tag == 0 { u64::MAX } else { tag };
+        let is_shared = self.options.concurrency > 1;
+        // Beside other transactions, a handler speaks for its own message alone.
+        let multiple =
+            multiple && !(is_shared && self.deliveries.is_in_transaction(tag, &self.calls));
         let covered = multiple.then(|| self.deliveries.ledger().tags_up_to(last));
         let mut found = false;
         for &each in covered.as_deref().unwrap_or(&[tag]) {
-            let may_be_anothers = each != tag && self.options.concurrency > 1;
+            let may_be_anothers = each != tag && is_shared;
             found |= self.deliveries.settle_for_handler(
                 each,
                 settlement,

@@ -47,7 +47,8 @@ impl Worker {
             }
             let pause = if is_recycled { Duration::ZERO } else { backoff.next() };
             let ending = self.describe(&status);
-            let news = format!("Worker {number} {ending}. It restarts in {pause:.1?}");
+            let when = if is_recycled { "at once".into() } else { format!("in {pause:.1?}") };
+            let news = format!("Worker {number} {ending}. It restarts {when}");
             match status {
                 Ok(status) if status.success() => tracing::info!("{news}"),
                 _ => tracing::warn!("{news}"),
