@@ -129,7 +129,7 @@ async fn a_wake_reaches_every_waiting_worker() {
         .unwrap();
     let woken = async { tokio::join!(biased; idle.wait(), idle.wait(), async { idle.wake() }) };
     tokio::time::timeout(Duration::from_secs(30), woken).await.unwrap();
-    idle.close().await;
+    idle.close().await.unwrap();
 }
 
 #[tokio::test]
