@@ -74,7 +74,7 @@ class Op(Generic[_T]):
     def wait(self) -> _T:
         """Blocks without the GIL. Signal handlers run, and their exception cancels it."""
     def poll(self, wakeup: WakeupFd, token: int) -> bool:
-        """True once `result` is ready. Otherwise `token` is woken when a poll is worthwhile."""
+        """True once `result` is ready. Otherwise `token` is woken when it can go on."""
     def result(self) -> _T: ...
     def cancel(self) -> None: ...
 
@@ -207,7 +207,10 @@ class Connection:
 
 @final
 class Mailbox:
-    """Collects what `Channel.consume` brings, for any number of channels."""
+    """Collects what `Channel.consume` brings, for any number of channels.
+
+    While it is full, the connections of consumers with no prefetch limit aren't read.
+    """
 
     def __new__(cls) -> Mailbox: ...
     def take(self) -> tuple[str, RawDelivery | Fault | None] | None:

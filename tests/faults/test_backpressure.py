@@ -38,13 +38,13 @@ class Listener:
         return self.seen
 
 
-def settled_depth(witness, queue):
+def settled_depth(witness, queue, filled=COUNT):
     """The depth, once the broker has begun to deliver and has stopped again."""
     depths = []
 
     def is_level():
         depths.append(depth(witness, queue))
-        return depths[-1] < COUNT and depths[-10:] == depths[-1:] * 10
+        return depths[-1] < filled and depths[-10:] == depths[-1:] * 10
 
     wait_until(is_level)
     return depths[-1]
@@ -78,16 +78,17 @@ def test_a_callback_outlasts_several_heartbeats_and_nothing_spins(connection, wi
 
 
 def test_calls_are_answered_behind_a_full_buffer(configure, witness, queue, dead):
-    fill(queue, 3 * COUNT)
+    count = 2 * COUNT  # each answer draws in more
+    fill(queue, count)
     listener = Listener(get_connection_manager().get_producer_connection(), queue)
+    assert settled_depth(witness, queue, count) > COUNT
     channel, producer = listener.channel, Producer(queue=dead)
     producer.publish('confirmed')
     assert channel.basic_get(dead, auto_ack=True)[2] == b'confirmed'
     assert channel.queue_declare(dead, passive=True).method.message_count == 0
     taken = [int(body) for _, _, body in channel.basic_cancel(listener.tag)]
     left = depth(witness, queue)
-    assert taken == list(range(3 * COUNT - left))
-    assert left > 0
+    assert taken == list(range(count - left))
 
 
 def test_closing_the_channel_of_a_full_buffer_frees_the_connection(

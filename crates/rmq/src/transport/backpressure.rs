@@ -170,7 +170,7 @@ fn send(protocol: &mut Protocol, channel: u16, method: Basic) -> bool {
 }
 
 /// A delivery's parts are slices of a read buffer, and keep all of it alive. That includes the
-/// start of the next frame, which the next buffer holds too, so a backlog could take twice its size.
+/// start of the next frame, which the next buffer holds too, so a backlog could take double.
 fn detach(tag: &mut Text, incoming: &mut Incoming) {
     let envelope = &mut incoming.envelope;
     for text in [tag, &mut envelope.exchange, &mut envelope.routing_key] {

@@ -1,5 +1,5 @@
-//! Blocks a thread on a future. Of the threads that wait on one connection, one leads: it sleeps on the
-//! socket itself and reads for all. The others sleep until they are woken or promoted.
+//! Blocks a thread on a future. Of the threads that wait on one connection, one leads: it sleeps
+//! on the socket itself and reads for all. The others sleep until they are woken or promoted.
 
 use std::{
     cell::RefCell,

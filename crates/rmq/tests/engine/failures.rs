@@ -94,7 +94,17 @@ async fn a_stop_charges_no_suspect_that_has_not_started() {
 }
 
 #[tokio::test]
-async fn a_dropped_look_gives_all_back() {
+#[expect(deprecated, reason = "released names must go on working")]
+async fn look_and_pass_are_aliases() {
+    let queue = filled(new_queue(), 3).await;
+    let pass: rmq::dead_letters::Pass =
+        DeadLetters::new(&client(), queue.name()).look(Selection::all());
+    assert_eq!(pass.finish().await.unwrap().done, 3);
+    assert_eq!(bodies(queue.name()).await, numbers(3));
+}
+
+#[tokio::test]
+async fn a_dropped_peek_gives_all_back() {
     let queue = filled(new_queue(), 200).await;
     let dead = DeadLetters::new(&client(), queue.name());
     let peek = dead.peek(Selection::all());
