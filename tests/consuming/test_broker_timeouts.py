@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from django_rmq import Consumer, Retry
-from tests.api.helpers import bodies, left_in, numbered, wait_for
+from tests.api.helpers import bodies, left_in, numbered, wait_for, wait_for_consumers
 from tests.failures.helpers import parked, wait_for_depth
 from tests.faults.helpers import wait_for_record
 from tests.operations.scraping import Probes
@@ -123,4 +123,5 @@ def test_consuming_goes_on_through_a_disk_alarm(
         wait_for_record(caplog, 'WARNING', 'run without crash protection', 'disk')
         own_broker.disk_alarm(False)
         assert sorted(bodies(witness, f'{queue}.dead', 40), key=int) == numbered(400)[::10]
-    assert left_in(witness, queue) == []
+    wait_for_consumers(witness, queue, 0)
+    assert depth(witness, queue) == 0
