@@ -15,12 +15,17 @@ def queues(options, folder):
     messages = options.messages or 200_000
     plan = Plan(options.seed, messages, options.faults, queue_run.DECK, rate=1200)
     with Cluster() as cluster:
-        return queue_run.run_queues(plan, cluster, folder, lossy=options.lossy)
+        return queue_run.run_queues(
+            plan, cluster, folder, lossy=options.lossy, stalling=options.stalling
+        )
 
 
 def transactions(options, folder):
     messages = options.messages or 50_000
-    plan = Plan(options.seed, messages, options.faults, transaction_run.DECK, rate=400)
+    # A relay takes about 10 s to take over from one that was killed.
+    plan = Plan(
+        options.seed, messages, options.faults, transaction_run.DECK, rate=400, stall_bound=30
+    )
     with Node() as node, Database(fast=True) as database:
         return transaction_run.run_transactions(plan, node, database, folder)
 
@@ -31,9 +36,12 @@ def main():
     parser.add_argument('--only', choices=runs, help='the default is both runs')
     parser.add_argument('--seed', type=int, default=1)
     parser.add_argument('--messages', type=int, help='the default is 200,000, or 50,000 orders')
-    parser.add_argument('--faults', type=int, default=50)
+    parser.add_argument('--faults', type=int, default=60)
     parser.add_argument(
         '--lossy', action='store_true', help='a consumer drops messages, so the queue run must fail'
+    )
+    parser.add_argument(
+        '--stalling', action='store_true', help='a consumer crawls, so the queue run must fail'
     )
     options = parser.parse_args()
 

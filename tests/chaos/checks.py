@@ -8,6 +8,8 @@ from .messages import always_fails, body_of, fails_once, is_rejected
 
 # It may befall any message that is being fetched or run at several faults in a row.
 CRASHED = 'WorkerCrashed'
+# On the queue that has retries, and on the one that the broker dead-letters from.
+TIMED_OUT = ('HandlerTimeout', 'rejected')
 
 
 class Parked(NamedTuple):
@@ -38,14 +40,14 @@ class Report:
             for label, value in self.figures.items()
         ]
         for label, ids in self.violations.items():
-            lines.append(f'{label}: {len(ids):,} {" ".join(sorted(ids)[:10])}'.rstrip())
+            lines.append(f'{label}: {len(ids):,} {", ".join(sorted(ids)[:10])}'.rstrip())
         return '\n'.join([*lines, 'FAILED' if self.broken else 'passed'])
 
 
 def check_queues(history, parked):
     offered, confirmed, handled = (history[it].keys() for it in ('offered', 'confirmed', 'handled'))
     not_sent, parked_ids = history['not_sent'].keys(), {each.id for each in parked}
-    delivered = handled | history['failed'].keys() | parked_ids
+    delivered = handled | history['failed'].keys() | history['hung'].keys() | parked_ids
     known = [each for each in parked if each.id in offered]
     figures = {
         'confirmed': len(confirmed),
@@ -53,6 +55,7 @@ def check_queues(history, parked):
         'reported as maybe delivered': len(history['unknown']),
         'handled': len(handled),
         'handled after a failure': len(handled & history['failed'].keys()),
+        'hung': len(history['hung']),
         'parked': len(parked_ids),
         'parked as crashing': len({each.id for each in parked if each.cause == CRASHED}),
         'duplicates': history['handled'].total() + len(parked) - len(handled | parked_ids),
@@ -63,12 +66,14 @@ def check_queues(history, parked):
         'corrupted': history['corrupted'].keys()
         | (delivered - offered)
         | {each.id for each in known if each.body != body_of(each.id)},
-        'parked without a cause': {each.id for each in known if not _is_explained(each)},
+        'parked without a cause': {it.id for it in known if not _is_explained(it, history['hung'])},
     }
     return Report(figures, violations)
 
 
-def _is_explained(parked):
+def _is_explained(parked, hung):
+    if parked.cause in TIMED_OUT and parked.id in hung:
+        return True
     if parked.cause == 'rejected' and fails_once(parked.id):
         return True  # by the broker, from the queue that has no retries
     can_never_succeed = always_fails(parked.id) or is_rejected(parked.id)

@@ -14,7 +14,7 @@ from .history import History
 RUST = [PROGRAM.with_name('rmq-chaos')]
 # Short, so that a fault of a few seconds outlasts them.
 TIMES = {'heartbeat': 2, 'timeout': 3, 'initial_backoff': 0.1, 'max_backoff': 1}
-RECOVERY_LIMIT = 240
+START_LIMIT = 240
 
 
 def python(module):
@@ -22,19 +22,25 @@ def python(module):
 
 
 class Worker:
-    """It is working when it records each of its `signs`. It ends when its standard input does."""
+    """It ends when its standard input does.
+
+    `signs` are the events that show it working, each with the messages a second that are its share.
+    """
 
     def __init__(self, folder, name, program, signs, orders):
         self.name, self.signs, self.role = name, signs, orders['role']
+        self.has_timeout = bool(orders.get('handler_timeout'))
         self.log = folder / f'{name}.log'
-        self._folder, self._program, self._orders = folder, program, orders
+        self._folder, self._program = folder, program
+        self._orders = {**orders, 'name': name, 'folder': str(folder)}
         self._lives = 0
         self.start()
 
     def start(self):
         self._lives += 1
-        life = f'{self.name}.{self._lives}'
-        orders = {**self._orders, 'life': life, 'history': str(self._folder / f'{life}.history')}
+        self.life = f'{self.name}.{self._lives}'
+        history = self._folder / f'{self.life}.history'
+        orders = {**self._orders, 'life': self.life, 'history': str(history)}
         with self.log.open('ab') as log:
             self.process = subprocess.Popen(
                 [*self._program, json.dumps(orders)],
@@ -49,7 +55,28 @@ class Worker:
         self.process.wait()
         self.process.stdin.close()
 
+    def wait_for_exit(self, limit):
+        """Its exit status, or None if it had to be killed after `limit` seconds."""
+        try:
+            return self.process.wait(limit)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            self.kill()
+
+    @contextlib.contextmanager
+    def misbehaving(self, how):
+        """Its handlers 'hang', 'block' for good, 'fail' often or 'crawl', until the block ends."""
+        flag = self._folder / f'{self.name}.{how}'
+        flag.touch()
+        try:
+            yield
+        finally:
+            flag.unlink()
+
     def check_alive(self):
+        if self.process.stdin.closed:
+            return  # We have stopped it.
         status = self.process.poll()
         assert status is None, f'{self.name} exited with {status}:\n{self.last_words()}'
 
@@ -73,6 +100,9 @@ class Crew(contextlib.ExitStack):
     def having(self, role):
         return [worker for worker in self.workers if worker.role == role]
 
+    def consumers(self, with_timeout):
+        return [it for it in self.having('consumer') if it.has_timeout == with_timeout]
+
     def dismiss(self, role):
         for worker in self.having(role):
             worker.kill()
@@ -84,18 +114,21 @@ class Crew(contextlib.ExitStack):
             worker.check_alive()
         self.history.catch_up()
 
-    def wait_until_working(self):
-        """The seconds from now until every worker has shown each of its signs."""
-        start = time.time()
-        awaited = [(worker, sign) for worker in self.workers for sign in worker.signs]
-        while awaited:
-            worker, sign = awaited[0]
-            assert time.time() < start + RECOVERY_LIMIT, (
-                f'{worker.name} recorded no {sign} in {RECOVERY_LIMIT} s:\n{worker.last_words()}'
-            )
+    def watch_until(self, condition, limit):
+        """False if the condition is still false after `limit` seconds."""
+        deadline = time.monotonic() + limit
+        while not condition():
+            if time.monotonic() > deadline:
+                return False
             self.watch()
-            awaited = [it for it in awaited if self.history.latest(it[0].name, it[1]) < start]
-        return time.time() - start
+        return True
+
+    def wait_until_started(self):
+        for worker in self.workers:
+            assert self.watch_until(
+                lambda it=worker: all(self.history.count(it.name, sign) for sign in it.signs),
+                START_LIMIT,
+            ), f'{worker.name} has not started work in {START_LIMIT} s:\n{worker.last_words()}'
 
     def drain(self, is_complete, patience):
         """Until the run is complete and quiet, or else has been quiet for `patience` seconds."""

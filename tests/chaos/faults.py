@@ -7,6 +7,9 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from .drills import Drills
+from .progress import Progress, Stalled
+
 # A quorum queue that is only a few seconds old may not survive kill -9.
 SETTLING_SECONDS = 4
 DIRECTIONS = ['to_server', 'to_client']
@@ -19,13 +22,16 @@ class Plan:
     seed: int
     messages: int
     faults: int
-    # Names of methods of `Nemesis`, each with how often it comes in one pass.
+    # Names of methods of `Nemesis` or `Drills`, each with how often it comes in one pass.
     deck: dict
     # Messages a second, while nothing is broken.
     rate: float
     longest_fault: float = 6
     # The broker itself waits 3 minutes before it dead-letters a message a second time.
     patience: float = 200
+    # A worker has stalled if over these seconds it does less than this part of its share of work.
+    stall_bound: float = 20
+    slowest_pace: float = 0.1
 
 
 @dataclass
@@ -33,6 +39,11 @@ class Damage:
     faults: Counter = field(default_factory=Counter)
     longest_recovery: float = 0
     slowest_to_mend: str = 'nothing'
+    stalls: tuple = ()
+    unclean_exits: set = field(default_factory=set)
+
+    def violations(self):
+        return {'stalled': set(self.stalls), 'exited uncleanly': self.unclean_exits}
 
     def figures(self):
         kinds = ', '.join(f'{kind} {count}' for kind, count in sorted(self.faults.items()))
@@ -43,17 +54,24 @@ class Damage:
 
 
 def rounds(deck, dice):
-    """Lists of faults that strike together, with at most one for each kind of target."""
+    """Lists of faults that strike together, with at most one for each kind of target.
+
+    A drill is alone in its list.
+    """
     together = {}
     while True:
         cards = list(Counter(deck).elements())
         dice.shuffle(cards)
         for card in cards:
             target = card.rpartition('_')[2].removesuffix('s')
-            if target in together or len(together) == 3:
+            is_drill = card in Drills.NAMES
+            if together and (is_drill or target in together or len(together) == 3):
                 yield list(together.values())
                 together = {}
-            together[target] = card
+            if is_drill:
+                yield [card]
+            else:
+                together[target] = card
 
 
 class Nemesis:
@@ -64,25 +82,38 @@ class Nemesis:
         self._proxies, self._database = proxies, database
         self._nodes = nodes_of(broker)
         self._dice = random.Random(plan.seed)
+        self._progress = Progress(plan, crew)
+        self._drills = Drills(plan, crew, self._nodes, self._progress, self._dice)
 
     def run(self, count_messages):
-        plan, damage = self._plan, Damage()
-        self._crew.wait_until_working()
+        """It ends early at a stall."""
+        damage = Damage(unclean_exits=self._drills.unclean_exits)
+        self._crew.wait_until_started()
         self._settled_at = time.monotonic() + SETTLING_SECONDS
+        try:
+            self._strike_until_done(damage, count_messages)
+        except Stalled as stalled:
+            damage.stalls = stalled.args
+            # What a stalled consumer holds would otherwise be reported as lost too.
+            for consumer in self._crew.having('consumer'):
+                consumer.kill()
+                consumer.start()
+        return damage
+
+    def _strike_until_done(self, damage, count_messages):
+        plan, workers = self._plan, self._crew.workers
         # What the quickest workers sent while the others were starting doesn't count.
         enough = count_messages() + plan.messages
         schedule = rounds(plan.deck, self._dice)
         while damage.faults.total() < plan.faults or count_messages() < enough:
             if not plan.faults:
-                self._crew.watch()
+                self._progress.expect_pace(workers, 'with no fault')
                 continue
             names = next(schedule)[: max(plan.faults - damage.faults.total(), 0) or None]
-            with contextlib.ExitStack() as broken:
-                for name in names:
-                    broken.enter_context(contextlib.contextmanager(getattr(self, name))())
-                time.sleep(self._dice.uniform(0.1, 1) * plan.longest_fault)
-            recovery, label = self._crew.wait_until_working(), ' + '.join(names)
+            label = ' + '.join(names)
             damage.faults.update(names)
+            self._strike(names)
+            recovery = self._progress.expect_pace(workers, f'after {label}')
             if recovery > damage.longest_recovery:
                 damage.longest_recovery, damage.slowest_to_mend = recovery, label
             print(
@@ -90,7 +121,15 @@ class Nemesis:
                 f'{count_messages():7,} messages: {label}, working after {recovery:.1f} s',
                 flush=True,
             )
-        return damage
+
+    def _strike(self, names):
+        if names[0] in Drills.NAMES:
+            getattr(self._drills, names[0])()
+            return
+        with contextlib.ExitStack() as broken:
+            for name in names:
+                broken.enter_context(contextlib.contextmanager(getattr(self, name))())
+            time.sleep(self._dice.uniform(0.1, 1) * self._plan.longest_fault)
 
     def cut_links(self):
         self._busy_proxy().cut()
@@ -152,7 +191,8 @@ class Nemesis:
         yield from self._kill_workers(self._crew.having('relay'))
 
     def pause_consumer(self):
-        yield from self._pause_worker(self._any('consumer'))
+        # A pause would rightly time out the healthy handlers of the others.
+        yield from self._pause_worker(self._dice.choice(self._crew.consumers(with_timeout=False)))
 
     def pause_relay(self):
         yield from self._pause_worker(self._any('relay'))

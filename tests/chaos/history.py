@@ -24,6 +24,7 @@ class History:
         self._offsets = Counter()
         self._events = defaultdict(Counter)
         self._latest = {}
+        self._counts = Counter()
         self.last_event_at = 0.0
 
     def __getitem__(self, event):
@@ -31,6 +32,9 @@ class History:
 
     def latest(self, worker, event):
         return self._latest.get((worker, event), 0.0)
+
+    def count(self, worker, event):
+        return self._counts[worker, event]
 
     def catch_up(self):
         for path in self._folder.glob('*.history'):
@@ -43,7 +47,8 @@ class History:
                 self._add(path.name.partition('.')[0], *line.split(' '))
 
     def _add(self, worker, at, event, *ids):
-        # `handled:QUEUE` counts as `handled`, but each queue has its own latest time.
+        # `handled:QUEUE` counts as `handled`, but each queue has its own count and latest time.
         self._events[event.partition(':')[0]].update(ids)
+        self._counts[worker, event] += len(ids)
         self._latest[worker, event] = max(float(at), self.latest(worker, event))
         self.last_event_at = max(float(at), self.last_event_at)

@@ -20,6 +20,10 @@ def fails_once(message_id):
     return number_of(message_id) % 211 == 1
 
 
+def fails_once_when_told_to(message_id):
+    return number_of(message_id) % 5 == 0
+
+
 def always_fails(message_id):
     return number_of(message_id) % 1009 == 2
 

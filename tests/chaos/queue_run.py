@@ -22,13 +22,22 @@ DECK = {
     'kill_producer': 4,
     'kill_consumer': 8,
     'pause_consumer': 3,
+    'rolling_deploy': 2,
+    'disk_alarm': 2,
+    'hang_until_timeout': 2,
+    'hang_despite_timeout': 2,
+    'hang_past_broker_timeout': 2,
 }
 # A single publish costs the broker many times what one of a batch does.
 SHARE_OF_SINGLES = 0.1
+HANDLER_TIMEOUT = 2
+CONSUMERS = 4
+# The consumer that `lossy` and `stalling` spoil.
+SPOILED = 'python-single-consumer'
 
 
-def run_queues(plan, broker, folder, prefix='chaos', lossy=False):
-    """With `lossy`, one consumer acks some messages without handling them."""
+def run_queues(plan, broker, folder, prefix='chaos', lossy=False, stalling=False):
+    """One consumer acks some messages unhandled with `lossy`, and crawls with `stalling`."""
     nodes = nodes_of(broker)
     retried, plain = queues = [f'{prefix}.retried', f'{prefix}.plain']
     with open_witness(nodes[0]) as witness:
@@ -39,9 +48,11 @@ def run_queues(plan, broker, folder, prefix='chaos', lossy=False):
     with contextlib.ExitStack() as stack:
         proxies = [stack.enter_context(Proxy(node.port)) for node in nodes]
         crew = stack.enter_context(Crew(folder, proxies, queues=queues, delays=RETRY_DELAYS))
-        _hire(crew, plan.rate, queues, lossy)
+        _hire(crew, plan, queues, lossy)
         history = crew.history
-        damage = Nemesis(plan, crew, broker, proxies).run(lambda: len(history['confirmed']))
+        [spoiled] = [worker for worker in crew.workers if worker.name == SPOILED]
+        with spoiled.misbehaving('crawl') if stalling else contextlib.nullcontext():
+            damage = Nemesis(plan, crew, broker, proxies).run(lambda: len(history['confirmed']))
         crew.dismiss('producer')
 
         witness, parked = stack.enter_context(open_witness(nodes[0])), []
@@ -50,31 +61,36 @@ def run_queues(plan, broker, folder, prefix='chaos', lossy=False):
             for queue in queues:
                 parked.extend(map(_read_parked, drain(witness, f'{queue}.dead')))
             ended = history['handled'].keys() | {each.id for each in parked}
-            return history['confirmed'].keys() <= ended and are_empty(
-                witness, [*queues, f'{retried}.suspects']
-            )
+            return history['confirmed'].keys() <= ended and are_empty(witness, queues)
 
         crew.drain(is_complete, plan.patience)
     history.catch_up()
     report = check_queues(history, parked)
     report.figures.update(damage.figures())
+    report.violations.update(damage.violations())
     return report
 
 
-def _hire(crew, rate, queues, lossy):
-    handling = [f'handled:{queue}' for queue in queues]
+def _hire(crew, plan, queues, lossy):
+    handling = {f'handled:{queue}': plan.rate / len(queues) / CONSUMERS for queue in queues}
+    # One consumer of each language and of each style has a timeout. The seed's parity picks which.
+    timed = ['python-single', 'rust-batch'] if plan.seed % 2 else ['python-batch', 'rust-single']
     for language, program in [('python', python('queues')), ('rust', RUST)]:
         for style, size, threads, share in [
             ('single', 1, 3, SHARE_OF_SINGLES),
             ('batch', 150, 1, 1 - SHARE_OF_SINGLES),
         ]:
-            name = f'{language}-{style}'
-            period = size * threads / (rate * share / 2)
-            pace = {'size': size, 'threads': threads, 'period': period}
-            crew.hire(name, program, ['confirmed'], role='producer', **pace)
-            is_lossy = lossy and name == 'python-single'
-            orders = {'size': min(size, 20), 'threads': threads, 'lossy': is_lossy}
-            crew.hire(f'{name}-consumer', program, handling, role='consumer', **orders)
+            name, rate = f'{language}-{style}', plan.rate * share / 2
+            pace = {'size': size, 'threads': threads, 'period': size * threads / rate}
+            crew.hire(name, program, {'confirmed': rate}, role='producer', **pace)
+            consumer = f'{name}-consumer'
+            orders = {
+                'size': min(size, 20),
+                'threads': threads,
+                'lossy': lossy and consumer == SPOILED,
+                'handler_timeout': HANDLER_TIMEOUT if name in timed else None,
+            }
+            crew.hire(consumer, program, handling, role='consumer', **orders)
 
 
 def _dead_letters_to(queue):

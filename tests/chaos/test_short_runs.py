@@ -4,7 +4,7 @@ from tests.support import Database
 
 from .faults import Plan
 from .history import History
-from .queue_run import run_queues
+from .queue_run import SPOILED, run_queues
 from .transaction_run import run_transactions
 
 LOST = 'confirmed, but neither handled nor parked'
@@ -14,18 +14,22 @@ pytestmark = pytest.mark.timeout(600)
 
 def short_plan(messages, rate, *faults, **options):
     deck = dict.fromkeys(faults, 1)
-    return Plan(1, messages, len(faults), deck, rate, longest_fault=1, **options)
+    # Other tests share the cores, so only a near standstill counts as a stall.
+    options = {'longest_fault': 1, 'stall_bound': 60, 'slowest_pace': 0.005, **options}
+    return Plan(1, messages, len(faults), deck, rate, **options)
 
 
 def test_every_confirmed_message_is_handled_or_parked(own_broker, name, tmp_path):
     faults = 'cut_inside_a_frame_of_a_link', 'stall_links', 'kill_node', 'pause_node'
-    plan = short_plan(2000, 600, *faults, 'kill_consumer', 'kill_producer')
+    drills = 'rolling_deploy', 'disk_alarm', 'hang_until_timeout', 'hang_past_broker_timeout'
+    plan = short_plan(2000, 600, *faults, *drills, 'kill_consumer', 'kill_producer')
 
     report = run_queues(plan, own_broker, tmp_path, name())
 
     assert not report.broken, report
     assert report.figures['parked'] > 0
     assert report.figures['handled after a failure'] > 0
+    assert report.figures['hung'] > 0
 
 
 def test_a_lossy_consumer_is_caught(own_broker, name, tmp_path):
@@ -36,6 +40,15 @@ def test_a_lossy_consumer_is_caught(own_broker, name, tmp_path):
     dropped = history['dropped'].keys() & history['confirmed'].keys() - history['handled'].keys()
     assert dropped
     assert dropped <= set(report.broken[LOST])
+
+
+def test_a_stalling_consumer_is_caught(own_broker, name, tmp_path):
+    plan = short_plan(1000, 1200, stall_bound=2, slowest_pace=0.1)
+
+    report = run_queues(plan, own_broker, tmp_path, name(), stalling=True)
+
+    assert list(report.broken) == ['stalled']
+    assert sum(stall.startswith(SPOILED) for stall in report.broken['stalled']) == 2
 
 
 def test_every_committed_order_has_one_effect(own_broker, name, tmp_path):

@@ -23,6 +23,7 @@ DECK = {
     'kill_relay': 4,
     'kill_all_relays': 6,
     'pause_relay': 4,
+    'rolling_deploy': 2,
 }
 CUSTOMERS = 200
 # A customer's queue, by the last digit of its number. The first two have one consumer each, which
@@ -73,6 +74,7 @@ def run_transactions(plan, node, database, folder, prefix='chaos'):
     ordered = {each for each in range(CUSTOMERS) if ROUTES[each % len(ROUTES)] != 'shared'}
     report = check_transactions(history, orders, effects, ordered)
     report.figures.update({'duplicates that relays sent': sent - len(orders), **damage.figures()})
+    report.violations.update(damage.violations())
     return report
 
 
@@ -80,12 +82,15 @@ def _hire(crew, plan, queues):
     program = python('shop')
     for index, route in enumerate(['batches', 'singles']):
         selling = {'customers': CUSTOMERS, 'routes': ROUTES, 'seed': plan.seed}
+        rate = plan.rate / 2
         crew.hire(
-            f'web-{index}', program, ['committed'], role='producer', rate=plan.rate / 2, **selling
+            f'web-{index}', program, {'committed': rate}, role='producer', rate=rate, **selling
         )
-        crew.hire(f'relay-{index}', program, [], role='relay')
+        crew.hire(f'relay-{index}', program, {}, role='relay')
         own = {route: queues[route], 'shared': queues['shared']}
-        signs = [f'handled:{queue}' for queue in own.values()]
+        rates = {it: plan.rate * ROUTES.count(it) / len(ROUTES) for it in own}
+        rates['shared'] /= 2
+        signs = {f'handled:{queues[it]}': rates[it] for it in own}
         crew.hire(f'worker-{index}', program, signs, role='consumer', queues=own)
 
 

@@ -3,6 +3,7 @@
 mod consuming;
 mod history;
 mod messages;
+mod misbehaving;
 mod producing;
 
 use std::{error::Error, io::Read, path::PathBuf, sync::Arc, time::Duration};
@@ -17,6 +18,8 @@ use crate::history::Recorder;
 struct Orders {
     #[serde(flatten)]
     role: Role,
+    name: String,
+    folder: PathBuf,
     /// Starts each id, and is new at each start of a worker.
     life: String,
     history: PathBuf,
@@ -36,7 +39,7 @@ struct Orders {
 #[serde(tag = "role", rename_all = "lowercase")]
 enum Role {
     Producer { period: f64 },
-    Consumer { delays: Vec<f64> },
+    Consumer { delays: Vec<f64>, handler_timeout: Option<f64> },
 }
 
 struct Worker {
@@ -58,7 +61,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let worker = Arc::new(Worker { orders, client, recorder });
     match &worker.orders.role {
         Role::Producer { period } => producing::run(&worker, *period).await,
-        Role::Consumer { delays } => consuming::run(&worker, delays).await,
+        Role::Consumer { delays, handler_timeout } => {
+            let timeout = handler_timeout.map(Duration::from_secs_f64);
+            consuming::run(&worker, delays, timeout).await.inspect_err(|error| {
+                // Returning would drop the runtime, which waits for a blocked handler.
+                eprintln!("{error}");
+                std::process::exit(1);
+            })
+        }
     }
 }
 

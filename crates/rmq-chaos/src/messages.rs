@@ -14,6 +14,10 @@ pub fn fails_once(id: &str) -> bool {
     number_of(id) % 211 == 1
 }
 
+pub fn fails_once_when_told_to(id: &str) -> bool {
+    number_of(id).is_multiple_of(5)
+}
+
 pub fn always_fails(id: &str) -> bool {
     number_of(id) % 1009 == 2
 }

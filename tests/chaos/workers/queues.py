@@ -11,8 +11,16 @@ from django_rmq import Consumer, Message, Producer, Reject, Retry
 from django_rmq.exceptions import BatchPublishError
 from django_rmq.registries.registry import get_consumers_registry
 
-from ..messages import always_fails, body_of, fails_once, is_rejected, number_of
+from ..messages import (
+    always_fails,
+    body_of,
+    fails_once,
+    fails_once_when_told_to,
+    is_rejected,
+    number_of,
+)
 from . import Planned, attempts_of, every, join_the_run, set_up
+from .misbehaving import hang_if_told_to, is_told_to
 
 orders = set_up()
 record = join_the_run(orders)
@@ -55,6 +63,10 @@ def produce():
 
 
 def handle(queue, deliveries):
+    ids = [properties.message_id for _, properties, _ in deliveries]
+    hang_if_told_to(orders, record, ids)
+    # Only where there are retries, which give the message its second chance.
+    fails_often = queue == orders.queues[0] and is_told_to(orders, 'fail')
     for _, properties, body in deliveries:
         each = properties.message_id
         if body != body_of(each):
@@ -62,14 +74,21 @@ def handle(queue, deliveries):
         if is_rejected(each):
             record('failed', [each])
             raise Reject('as planned')
-        if always_fails(each) or (fails_once(each) and not attempts_of(properties)):
+        fails_at_first = fails_once(each) or (fails_often and fails_once_when_told_to(each))
+        if always_fails(each) or (fails_at_first and not attempts_of(properties)):
             record('failed', [each])
             raise Planned
-    record(f'handled:{queue}', [properties.message_id for _, properties, _ in deliveries])
+    record(f'handled:{queue}', ids)
 
 
 def consumer_of(queue, retry):
-    consumer = Consumer(queue, prefetch_count=40, concurrency=orders.threads, retry=retry)
+    consumer = Consumer(
+        queue,
+        prefetch_count=40,
+        concurrency=orders.threads,
+        retry=retry,
+        timeout=orders.handler_timeout,
+    )
 
     def handle_one(ch, method, props, body):
         if orders.lossy and number_of(props.message_id) % 7 == 0:

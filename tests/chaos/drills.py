@@ -1,0 +1,109 @@
+"""Faults that strike alone, because something must happen while they last."""
+
+import contextlib
+import time
+
+from .progress import Stalled
+
+BROKER_CONSUMER_TIMEOUT = 1
+# With a fifth of it failing, that is more failures than all the prefetches hold.
+BACKLOG_SECONDS = 3
+
+
+class Drills:
+    NAMES = (
+        'rolling_deploy',
+        'disk_alarm',
+        'hang_until_timeout',
+        'hang_despite_timeout',
+        'hang_past_broker_timeout',
+    )
+
+    def __init__(self, plan, crew, nodes, progress, dice):
+        self._plan, self._crew, self._history = plan, crew, crew.history
+        self._nodes, self._progress, self._dice = nodes, progress, dice
+        self.unclean_exits = set()
+
+    def rolling_deploy(self):
+        for consumer in self._crew.having('consumer'):
+            self._redeploy(consumer)
+
+    def disk_alarm(self):
+        """Only consuming can end a real one, and no failed message can be moved while it lasts."""
+        consumers, node = self._crew.having('consumer'), self._dice.choice(self._nodes)
+        self._stop(*consumers)
+        confirmed = self._new('confirmed')
+        size = self._plan.rate * BACKLOG_SECONDS
+        self._progress.expect(lambda: len(confirmed()) >= size, 'a backlog has built up')
+        backlog = confirmed()
+        with contextlib.ExitStack() as broken:
+            node.disk_alarm()
+            broken.callback(node.disk_alarm, False)
+            for consumer in consumers:
+                broken.enter_context(consumer.misbehaving('fail'))
+                consumer.start()
+            self._progress.expect(
+                lambda: all(map(self._has_been_run, backlog)),
+                'the backlog is consumed during a disk alarm',
+            )
+
+    def hang_until_timeout(self):
+        consumer = self._dice.choice(self._crew.consumers(with_timeout=True))
+        interrupted = self._new('interrupted')
+        with consumer.misbehaving('hang'):
+            self._progress.expect(interrupted, f'the timeout ends a handler of {consumer.name}')
+
+    def hang_despite_timeout(self):
+        """The process must give up, so that its supervisor can replace it."""
+        consumer = self._dice.choice(self._crew.consumers(with_timeout=True))
+        with consumer.misbehaving('block'):
+            status = consumer.wait_for_exit(self._plan.stall_bound)
+        if status is None:
+            raise Stalled(f'{consumer.name} stayed up with handlers that ignore their timeout')
+        if status != 1:
+            self.unclean_exits.add(f'{consumer.life} with {status} for a blocked handler')
+        consumer.start()
+
+    def hang_past_broker_timeout(self):
+        consumer = self._dice.choice(self._crew.consumers(with_timeout=False))
+        others = [worker for worker in self._crew.workers if worker is not consumer]
+        with contextlib.ExitStack() as broken:
+            for node in self._nodes:
+                broken.enter_context(node.consumer_timeout(BROKER_CONSUMER_TIMEOUT))
+            # Only new channels get the timeout.
+            self._redeploy(consumer)
+            hung = self._new('hung')
+            broken.enter_context(consumer.misbehaving('hang'))
+            self._progress.expect(
+                lambda: any(map(self._has_been_run, hung())),
+                f'another consumer gets a message that {consumer.name} hangs on',
+            )
+            time.sleep(self._dice.uniform(0.1, 1) * self._plan.longest_fault)
+            self._progress.expect_pace(others, f'while {consumer.name} hung')
+
+    def _redeploy(self, consumer):
+        self._stop(consumer)
+        start = time.time()
+        consumer.start()
+        self._progress.expect(
+            lambda: all(self._history.latest(consumer.name, it) > start for it in consumer.signs),
+            f'{consumer.name} works after a deploy',
+        )
+
+    def _stop(self, *consumers):
+        for consumer in consumers:
+            consumer.process.terminate()
+        for consumer in consumers:
+            status = consumer.wait_for_exit(self._plan.stall_bound)
+            if status != 0:
+                ending = 'never' if status is None else f'with {status}'
+                self.unclean_exits.add(f'{consumer.life} {ending} after SIGTERM')
+
+    def _new(self, event):
+        """A function that gives the ids which have first met the event since this call."""
+        self._history.catch_up()
+        before = set(self._history[event])
+        return lambda: self._history[event].keys() - before
+
+    def _has_been_run(self, message_id):
+        return message_id in self._history['handled'] or message_id in self._history['failed']
