@@ -30,7 +30,7 @@ def test_the_queues_and_their_arguments(queue, broker, witness, consuming):
         f'{queue}.retry.1500': {**waiting, 'x-message-ttl': 1500},
         f'{queue}.retry.60000': {**waiting, 'x-message-ttl': 60_000},
         f'{queue}.suspects': SAFE,
-        f'{queue}.dead': SAFE,
+        f'{queue}.dead': {**SAFE, 'x-overflow': 'reject-publish'},
     }
 
 

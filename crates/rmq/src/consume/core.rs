@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc, Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -42,6 +42,8 @@ pub(super) struct Core {
     pub process: Process,
     pub metrics: QueueMetrics,
     pub void_markers: VoidMarkers,
+    /// That gets one warning, since it comes of a policy and will repeat.
+    pub has_seen_early_return: AtomicBool,
     /// Wakes idle workers.
     pub work: Arc<Notify>,
     /// Notified when `State::timer_at` comes nearer.
@@ -92,6 +94,7 @@ impl Core {
             group,
             process: Process::current(),
             void_markers: VoidMarkers::default(),
+            has_seen_early_return: AtomicBool::new(false),
             work: Arc::default(),
             timer: Notify::new(),
             timeouts: Notify::new(),

@@ -43,15 +43,13 @@ impl Options {
 
 /// Any queue can hold dead letters, but the others work only with our arguments.
 pub(super) async fn declare_own(connection: &Connection, queue: &Queue) -> Result<(), Error> {
-    match declare_or_accept(connection, queue).await? {
-        Some(conflict)
-            if conflict.reply_code() == Some(PRECONDITION_FAILED)
-                && !queue.name.ends_with(DEAD) =>
-        {
-            Err(conflict)
-        }
-        _ => Ok(()),
+    let holds_dead_letters = queue.name.ends_with(DEAD);
+    if holds_dead_letters && connection.channel()?.inspect_queue(&queue.name).await.is_ok() {
+        return Ok(());
     }
+    let refusal = declare_or_accept(connection, queue).await?;
+    let conflict = refusal.filter(|it| it.reply_code() == Some(PRECONDITION_FAILED));
+    conflict.filter(|_| !holds_dead_letters).map_or(Ok(()), Err)
 }
 
 /// Where the queue exists but can't be declared like this, returns the broker's refusal.

@@ -6,7 +6,8 @@ use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures_util::FutureExt;
 
 use super::{
-    core::Core, group::Membership, markers, reconnect::stay_subscribed, scheduler::Demand,
+    core::Core, group::Membership, markers, reconnect::stay_subscribed, renewal::renew_regularly,
+    scheduler::Demand,
 };
 use crate::{Client, Error, runtime::within};
 
@@ -26,6 +27,7 @@ pub(super) async fn run(core: Arc<Core>, client: Client, _membership: Membership
             Err(failure.unwrap_or(Error::Internal("the subscription panicked".into())))
         }
         never = follow_group(&core) => never,
+        never = renew_regularly(&core, &client) => never,
         never = run_timers(&core) => never,
     };
     core.update(|state, now| state.scheduler.handle_stop(None, true, now));

@@ -12,6 +12,7 @@ mod markers;
 mod options;
 mod received;
 mod reconnect;
+mod renewal;
 mod reports;
 mod republish;
 mod scheduler;

@@ -1,4 +1,4 @@
-use std::sync::OnceLock;
+use std::{sync::OnceLock, time::Duration};
 
 use bytes::Bytes;
 use ring::digest::{Context, SHA256};
@@ -26,6 +26,8 @@ pub struct Received {
     pub(super) returns: u32,
     /// The crash count that it brought from an earlier place in its queue.
     pub(super) crashes: u32,
+    /// What is left of its retry delay, which a policy has cut short.
+    pub(super) early_by: Option<Duration>,
     pub(super) digest: OnceLock<Digest>,
 }
 
@@ -66,6 +68,7 @@ impl Received {
             if let Some(crashes) = headers::count(&received.properties, CRASHES) {
                 (received.crashes, received.redelivered) = (crashes, true);
             }
+            received.early_by = headers::early_by(&received.properties);
             headers::restore(&mut received.properties, user);
         }
         (received, fault)

@@ -15,6 +15,7 @@ use super::{
     declare::{check_dead_letter_route, is_deleted},
     markers,
     options::STREAM_OFFSET,
+    renewal::report_gone,
     scheduler::Demand,
     stream_offset,
 };
@@ -111,6 +112,11 @@ impl Subscriber<'_> {
         if self.has_subscribed && is_deleted(&connection, queue).await? {
             self.offset = self.offset.take().map(|_| stream_offset::start_of_a_new_stream());
             report_deletion(&options.queue);
+        }
+        for own in options.own_queues().iter().filter(|_| self.has_subscribed) {
+            if is_deleted(&connection, &own.name).await? {
+                report_gone(own);
+            }
         }
         let is_stream = options.declare(&connection).await?;
         check_dead_letter_route(options, &connection).await?;

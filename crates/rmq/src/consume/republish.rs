@@ -1,18 +1,22 @@
 //! Copies a delivery to another place. The original is acked only once the copy is confirmed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use rmq_protocol::{InvalidInput, Properties, Publish, Text};
 
 use super::{
-    Received, Session, core::Core, declare::declare_own, log_message, scheduler::Destination,
+    Received, Session, core::Core, declare::declare_own, log_message, renewal::report_gone,
+    scheduler::Destination,
 };
 use crate::{
     Client, Error, Queue,
     backoff::Backoff,
     publish::send,
     retry::{
-        headers::{self, CRASHES, Origin},
+        headers::{self, CRASHES, DUE, Origin},
         queues,
     },
     runtime::within,
@@ -71,7 +75,7 @@ pub(super) async fn send_to_own(
 ) -> Result<(), Error> {
     match send(client, None, copy).await.map_err(|it| it.error) {
         Err(Error::Unroutable { .. }) => {
-            tracing::warn!("The queue {:?} is gone: declaring it again", queue.name());
+            report_gone(queue);
             let pool = client.channel_pool().await?;
             let (_channel, _permit) = pool.private_channel().await?;
             declare_own(&pool.connection, queue).await?;
@@ -162,7 +166,19 @@ impl Copy<'_> {
                 self.describe_target(),
                 failure.kind.escape_debug()
             ),
-            Destination::Tail { .. } => {}
+            Destination::Wait { left, .. }
+                if !self.core.has_seen_early_return.swap(true, Relaxed) =>
+            {
+                log_message!(
+                    warn,
+                    queue,
+                    message,
+                    "The message {name} of {queue:?} came back {left:.1?} early, and waits again. A \
+                     policy such as message-ttl applies to {}, and may expire dead letters too.",
+                    self.describe_target()
+                );
+            }
+            Destination::Wait { .. } | Destination::Tail { .. } => {}
         }
         true
     }
@@ -214,7 +230,14 @@ impl Copy<'_> {
             | Destination::Park { attempts, failure } => {
                 headers::record_failure(written, *attempts, failure, room)?;
             }
+            Destination::Wait { .. } => {}
             Destination::Tail { crashes } => written.insert(CRASHES, *crashes)?,
+        }
+        if let Some(wait) = self.destination.delay() {
+            written.insert(DUE, headers::due_after(wait))?;
+        }
+        if let Destination::Wait { left, .. } = self.destination {
+            properties.expiration = Some(left.as_millis().to_string().into());
         }
         Ok(properties)
     }
@@ -222,7 +245,9 @@ impl Copy<'_> {
     fn target(&self) -> Target {
         let queue = &self.core.queue;
         match (&self.destination, self.core.options.parking_exchange()) {
-            (Destination::Retry { millis, .. }, _) => Target::Own(queues::waiting(queue, *millis)),
+            (Destination::Retry { millis, .. } | Destination::Wait { millis, .. }, _) => {
+                Target::Own(queues::waiting(queue, *millis))
+            }
             (Destination::Tail { .. }, _) => {
                 Target::Route { exchange: Text::default(), routing_key: queue.into() }
             }

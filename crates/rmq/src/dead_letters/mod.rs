@@ -20,6 +20,7 @@ mod fetching;
 mod letter;
 mod probing;
 mod rendering;
+mod renewer;
 mod scan;
 mod scanner;
 mod selection;
@@ -27,6 +28,7 @@ mod selection;
 pub use letter::DeadLetter;
 #[doc(hidden)]
 pub use rendering::escape_lines;
+pub(crate) use renewer::Renewer;
 pub use rmq_protocol::escape;
 pub use scan::{Progress, Scan};
 use scanner::Action;

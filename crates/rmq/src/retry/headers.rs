@@ -1,6 +1,6 @@
 //! What a message carries when we move it, and how it is put back as its sender wrote it.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rmq_protocol::{Headers, InvalidInput, Properties, Table, Text, Value};
 
@@ -16,12 +16,17 @@ pub(crate) const ROUTING_KEY: &str = "x-rmq-routing-key";
 pub(crate) const ORIGINAL: &str = "x-rmq-original";
 /// On a message that was moved to the end of its own queue: the crashes that it was running at.
 pub(crate) const CRASHES: &str = "x-rmq-crashes";
+/// On a message in a retry queue: when its delay ends, in milliseconds since 1970.
+pub(crate) const DUE: &str = "x-rmq-due";
 /// A table that makes a copy in `<queue>.suspects` a crash marker.
 pub(crate) const MARKER: &str = "x-rmq-marker";
 pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";
 /// From 4.3, which leaves a consumer's timeout out of the other count.
 pub(crate) const ACQUIRED_COUNT: &str = "x-acquired-count";
 pub(crate) const DEATHS: &str = "x-death";
+
+/// How far the clocks of two workers may differ, before a punctual retry looks early.
+const CLOCK_TOLERANCE: Duration = Duration::from_millis(250);
 
 const PRIORITY: &str = "priority";
 const EXPIRATION: &str = "expiration";
@@ -89,6 +94,21 @@ pub(crate) fn count(properties: &Properties, header: &str) -> Option<u32> {
 
 pub(crate) fn attempts(properties: &Properties) -> u32 {
     count(properties, ATTEMPTS).unwrap_or(0)
+}
+
+/// For the header `DUE`.
+pub(crate) fn due_after(wait: Duration) -> i64 {
+    (SystemTime::now() + wait).duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
+/// What is left of its delay, where the broker has cut that short. One that was pushed out of a
+/// full queue would only push out the next.
+pub(crate) fn early_by(properties: &Properties) -> Option<Duration> {
+    let left = properties.header(DUE)?.as_int()?.saturating_sub(due_after(Duration::ZERO));
+    let reason = properties.header("x-first-death-reason");
+    let was_pushed_out = reason.as_ref().and_then(Value::as_text).is_some_and(|it| it == "maxlen");
+    let left = Duration::from_millis(left.try_into().ok()?);
+    (left > CLOCK_TOLERANCE && !was_pushed_out).then_some(left)
 }
 
 /// Drops the count and the last failure.
@@ -203,7 +223,7 @@ pub(crate) fn record_failure(
 pub(crate) fn restore(properties: &mut Properties, user: &str) {
     let original = put_aside(properties);
     let Some(headers) = &mut properties.headers else { return };
-    let ours = [ORIGINAL, CRASHES, MARKER].map(str::as_bytes);
+    let ours = [ORIGINAL, CRASHES, DUE, MARKER].map(str::as_bytes);
     headers.retain(|key| !ours.contains(&key) && !tells_of_death(key));
     for (key, value) in original.iter() {
         if key == EXPIRATION {

@@ -22,8 +22,10 @@ pub(crate) fn waiting(queue: &str, millis: u64) -> Queue {
         .argument("x-overflow", "reject-publish")
 }
 
+/// Under a length limit it refuses a letter, where the default would drop the oldest. Those of the
+/// first release lack that argument.
 pub(crate) fn dead(queue: &str) -> Queue {
-    safe(format!("{queue}{DEAD}"))
+    safe(format!("{queue}{DEAD}")).argument("x-overflow", "reject-publish")
 }
 
 /// Holds crash markers. Workers of the first release also move redelivered messages there.

@@ -11,7 +11,10 @@ use tokio::time::sleep;
 use super::format::{Stored, decode};
 use crate::{
     Channel, Error,
-    consume::{Received, Session, declare::declare_own, republish::Copy, scheduler::Destination},
+    consume::{
+        Received, Session, declare::declare_own, renewal::report_gone, republish::Copy,
+        scheduler::Destination,
+    },
     error::NOT_FOUND,
     retry::queues,
     runtime::within,
@@ -82,6 +85,7 @@ pub(super) async fn sweep(session: &Session) {
         let channel = scanner.channel(session)?;
         let ready = match channel.inspect_queue(&queue.name).await {
             Err(error) if error.reply_code() == Some(NOT_FOUND) => {
+                report_gone(&queue);
                 return declare_own(channel.connection(), &queue).await;
             }
             status => status?.ready as usize,

@@ -59,6 +59,10 @@ impl Deliveries {
         self.ledger.add(message.clone());
         if let Some(fault) = fault {
             self.fail(tag, &fault, now);
+        } else if let Some(wait) =
+            Disposition::of_early_return(&message, self.options.retry.as_ref())
+        {
+            self.dispose(tag, wait, now);
         } else if message.redelivered {
             self.crash_count.admit(&message, now);
             self.triage(tag, now);

@@ -1,5 +1,7 @@
 //! What a handler's settlement or failure does to a message, by the consumer's options.
 
+use std::time::Duration;
+
 use super::Destination;
 use crate::{
     Retry, consume::Received, metrics::DeliveryOutcome, retry::headers::Failure,
@@ -38,6 +40,15 @@ impl Disposition {
             Some(millis) => Destination::Retry { millis, attempts, failure },
             None => Destination::Park { attempts, failure },
         })
+    }
+
+    /// `None` where the message isn't early, or today's policy has no delay for it.
+    pub fn of_early_return(message: &Received, retry: Option<&Retry>) -> Option<Self> {
+        let (left, millis) = (message.early_by?, retry?.delay_after(message.attempts)?);
+        Some(Self::Copy(Destination::Wait {
+            millis,
+            left: left.min(Duration::from_millis(millis)),
+        }))
     }
 
     pub fn of_crashes(deaths: u32, message: &Received) -> Self {

@@ -44,6 +44,11 @@ pub(crate) enum Destination {
         attempts: u32,
         failure: Failure,
     },
+    /// The retry queue that it has left too soon, for the rest of its delay.
+    Wait {
+        millis: u64,
+        left: Duration,
+    },
     /// The end of its own queue, where the broker counts its deliveries afresh.
     Tail {
         crashes: u32,
@@ -51,11 +56,19 @@ pub(crate) enum Destination {
 }
 
 impl Destination {
+    pub fn delay(&self) -> Option<Duration> {
+        match self {
+            Self::Retry { millis, .. } => Some(Duration::from_millis(*millis)),
+            Self::Wait { left, .. } => Some(*left),
+            Self::Park { .. } | Self::Tail { .. } => None,
+        }
+    }
+
     pub fn outcome(&self) -> DeliveryOutcome {
         match self {
             Self::Retry { .. } => DeliveryOutcome::Retried,
             Self::Park { .. } => DeliveryOutcome::Parked,
-            Self::Tail { .. } => DeliveryOutcome::Requeued,
+            Self::Wait { .. } | Self::Tail { .. } => DeliveryOutcome::Requeued,
         }
     }
 }

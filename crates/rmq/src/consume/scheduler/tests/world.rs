@@ -274,6 +274,7 @@ impl World {
             let fresh = Stored { number, attempts, ..Stored::default() };
             match destination {
                 Destination::Retry { attempts, .. } => self.enqueue(Stored { attempts, ..fresh }),
+                Destination::Wait { .. } => self.enqueue(fresh),
                 Destination::Park { failure, .. } => self.parked.push((number, failure.kind)),
                 Destination::Tail { crashes } => {
                     self.moves_to_tail += 1;
