@@ -21,7 +21,8 @@ def short_plan(messages, rate, *faults, **options):
 
 def test_every_confirmed_message_is_handled_or_parked(own_broker, name, tmp_path):
     faults = 'cut_inside_a_frame_of_a_link', 'stall_links', 'kill_node', 'pause_node'
-    drills = 'rolling_deploy', 'disk_alarm', 'hang_until_timeout', 'hang_past_broker_timeout'
+    # These stop every consumer with SIGTERM too, as a deploy does.
+    drills = 'disk_alarm', 'hang_until_timeout', 'hang_past_broker_timeout'
     plan = short_plan(2000, 600, *faults, *drills, 'kill_consumer', 'kill_producer')
 
     report = run_queues(plan, own_broker, tmp_path, name())
