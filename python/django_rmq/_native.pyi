@@ -437,6 +437,8 @@ class Job:
     def fatal(self) -> None:
         """Likewise, but the handler is what ends it, which counts as a crash."""
     def log_fields(self) -> dict[str, object]: ...
+    def prepare(self, what: str) -> None:
+        """Its timeout starts only with its transaction. If that takes as long, as `wait_for`."""
     def begin_transaction(self) -> None:
         """Its settlements now wait for its end, and an ack counts only with `done`."""
     def is_refused(self) -> bool:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -16,7 +17,7 @@ from ._consuming.worker import Worker, current_group
 from ._databases import require_app, require_database
 from ._durations import to_seconds
 from ._faults import translated
-from ._logs import logger
+from ._logs import log, logger
 from ._messages import Delivery
 from ._retry import Retry
 from .connections import get_connection_manager
@@ -123,8 +124,8 @@ class Consumer:
                 subscription = self._to_engine(self._handler).subscribe(client, current_group.get())
             Worker(self, self._handler, client, subscription, stop_event).run()
         except (Exception, SystemExit) as error:
-            fields = {'queue': self.queue}
-            logger.exception('The consumer of %r has stopped: %r', self.queue, error, extra=fields)
+            text = 'The consumer of %r has stopped: %r'
+            log(logging.ERROR, {'queue': self.queue}, text, self.queue, error, error=error)
             raise
 
     def _register(self, handler: Handler) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from django_rmq import Consumer, Retry
 from tests.api.helpers import left_in, numbered, wait_for, wait_for_consumers
-from tests.failures.helpers import OURS, wait_for_depth
+from tests.failures.helpers import OURS, parked, wait_for_depth
 from tests.support import depth, publish, wait_until
 
 from .helpers import QUORUM, declare, said, write_handlers
@@ -147,3 +147,35 @@ def test_workers_with_identical_messages_do_not_charge_each_other(consuming, wit
     for each in running:
         each.stop()
     assert (left_in(witness, queue), depth(witness, f'{queue}.dead')) == ([], 0)
+
+
+def test_a_long_suspect_is_not_blamed_for_the_crash_of_anothers(project, witness, name):
+    long, poison = name(), name()
+    handlers = f"""
+        @consumer({long!r}, ack_on_return=True, retry=Retry([]))
+        def build_report(*_):
+            say('building')
+            wait_for_file('release')
+            say('built')
+
+        @consumer({poison!r}, ack_on_return=True, retry=Retry([]))
+        def crash(*_):
+            os._exit(9)
+    """
+    write_handlers(project, handlers)
+
+    def send_suspect(queue):
+        headers = {'x-rmq-queue': queue, 'x-rmq-crashes': 1}
+        publish(witness, declare(witness, queue), 'suspect', headers=headers)
+
+    send_suspect(long)
+    worker = project.start('start_consumers')
+    worker.wait_for('building')
+    send_suspect(poison)
+    assert worker.wait() == 9
+
+    project.write('release', '')
+    project.start('start_consumers').wait_for('built')
+    [letter] = parked(witness, poison)
+    assert letter.properties.headers['x-rmq-error-type'] == 'WorkerCrashed'
+    assert depth(witness, f'{long}.dead') == 0

@@ -1,3 +1,4 @@
+import logging
 import re
 
 import pytest
@@ -97,3 +98,24 @@ def test_a_shutdown_timeout_names_the_message_and_shows_its_stack(unconfigured, 
     assert worker.stop() == 1
     assert re.search(r'ERROR .*"order-7".*\nStack(.|\n)*in wait_for_file', worker.stderr)
     assert '"order-7"' in worker.stderr.splitlines()[-1]
+
+
+def test_a_record_factory_may_set_the_same_fields(consuming, witness, queue, caplog):
+    plain = logging.getLogRecordFactory()
+
+    def with_context(*arguments, **keywords):
+        record = plain(*arguments, **keywords)
+        record.queue = record.message_id = record.attempt = '-'
+        return record
+
+    consumer = Consumer(queue, retry=Retry([0.01]))
+    consumer(lambda *_: 1 / 0)
+    publish(witness, queue, 'body', message_id='order-7')
+    logging.setLogRecordFactory(with_context)
+    try:
+        with consuming(consumer):
+            parked(witness, queue)
+    finally:
+        logging.setLogRecordFactory(plain)
+    about = [(each.levelname, each.attempt) for each in caplog.records if each.attempt != '-']
+    assert {('ERROR', 1), ('ERROR', 2), ('WARNING', 2)} <= set(about)

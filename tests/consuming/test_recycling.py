@@ -4,6 +4,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from tests.api.helpers import numbered, wait_for_consumers
+from tests.failures.helpers import parked
 from tests.support import drain, publish, wait_until
 
 from .helpers import said, write_handlers
@@ -59,3 +60,18 @@ def test_supervised_workers_are_replaced_at_once_and_at_different_counts(project
 def test_a_wrong_limit_is_refused(configure, option, value):
     with pytest.raises(CommandError, match=option):
         call_command('start_consumers', f'{option}={value}')
+
+
+def test_a_failed_batch_is_split_to_its_end_before_a_worker_stops(project, witness, queue):
+    handlers = f"""
+        @consumer({queue!r}, retry=Retry([])).batch(size=8, wait=60)
+        def save(deliveries):
+            assert b'5' not in [each.body for each in deliveries]
+            for each in deliveries:
+                say('saved', each.body.decode())
+    """
+    write_handlers(project, handlers)
+    publish(witness, queue, *numbered(16))
+    worker = project.manage('start_consumers', '--max-messages', 8)
+    assert said(worker, 'saved') == [[each] for each in '0123467']
+    assert [each.body for each in parked(witness, queue)] == [b'5']

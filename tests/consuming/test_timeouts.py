@@ -105,6 +105,21 @@ def test_a_batch_that_times_out_is_split(consuming, witness, guarded, dead):
     assert saved == [b'quick']
 
 
+def test_an_async_call_whose_time_is_up_before_it_starts_is_cancelled(
+    consuming, witness, queue, monkeypatch, caplog
+):
+    def slow_clean_up():
+        wait_for_record(caplog, 'WARNING', 'has reached its timeout')
+
+    monkeypatch.setattr('django.db.close_old_connections', slow_clean_up)
+    consumer = Consumer(queue, retry=Retry([]), timeout=0.05)
+    consumer(hangs_async)
+    publish(witness, queue, 'hangs')
+    with consuming(consumer):
+        parked(witness, queue)
+    assert 'still running' not in caplog.text
+
+
 def test_an_interruption_never_strikes_outside_its_call(consuming, witness, guarded, dead):
     """Each call ends just about at its timeout."""
     consumer, calls = Consumer(guarded, 10, concurrency=4, timeout=0.01), []

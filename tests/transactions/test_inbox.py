@@ -8,7 +8,7 @@ from django.db import transaction
 from django.test import override_settings
 from pika import BasicProperties
 
-from django_rmq import Consumer, HandlerTimeout, Retry
+from django_rmq import Consumer, Retry
 from django_rmq.outbox import OutboxProducer
 from django_rmq.testing import deliver
 from tests.support import depth, drain, exists, publish, wait_until
@@ -170,17 +170,6 @@ def test_an_ack_follows_a_swallowed_error_only_if_the_work_committed(database, p
     is_aborted = db.connections[database].vendor == 'postgresql'
     expected = ('dead_letter', []) if is_aborted else ('ack', [b'x'])
     assert (outcome.action, effects(database)) == expected
-
-
-def test_a_call_that_swallows_its_timeout_is_rolled_back(database):
-    def ack_too_late(ch, tag):
-        with suppress(HandlerTimeout):
-            wait_until(lambda: False)
-        ch.basic_ack(tag)
-
-    consumer = recording(once(database, retry=Retry([1]), timeout=0.2), database, ack_too_late)
-    assert deliver(consumer, 'x', ONE).action == 'retry'
-    assert (effects(database), count(database, 'rmq_inbox')) == ([], 0)
 
 
 def test_a_failed_commit_is_retried(configure, consuming, queue, witness):

@@ -99,6 +99,10 @@ impl Job {
         self.finish(Outcome::Fatal);
     }
 
+    fn prepare(&self, what: String) {
+        self.unless_ended(|job| job.prepare(what));
+    }
+
     fn begin_transaction(&self) {
         self.unless_ended(front::Job::begin_transaction);
     }

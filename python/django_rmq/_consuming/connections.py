@@ -1,4 +1,4 @@
-"""Gives pooled database connections back, as Django does at the end of a request."""
+"""What becomes of a thread's database connections between the calls of its handler."""
 
 from contextlib import suppress
 from typing import Any
@@ -33,6 +33,16 @@ class BorrowedConnections:
         for wrapper in self._wrappers:
             if wrapper.connection is not None and not wrapper.in_atomic_block:
                 wrapper.close_if_unusable_or_obsolete()
+
+
+def abandon_connections() -> None:
+    """An interruption can strike inside `atomic()` itself, or inside the driver. On such a
+    connection, later work would join a transaction that nothing commits."""
+    for wrapper in db.connections.all(initialized_only=True):
+        # Django would otherwise wait for the block's end before it connects again.
+        wrapper.in_atomic_block = wrapper.closed_in_transaction = False
+        with suppress(db.Error):
+            wrapper.close()
 
 
 def _may_be_pooled(settings: dict[str, Any]) -> bool:

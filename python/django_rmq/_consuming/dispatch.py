@@ -7,6 +7,7 @@ import inspect
 import threading
 import traceback
 from collections.abc import Callable
+from logging import ERROR, WARNING
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
@@ -16,11 +17,12 @@ from .. import _tracing
 from .._calls import Call, as_utf8, running
 from .._handles.events import Events
 from .._handles.handler_channel import HandlerChannel
-from .._logs import logger
+from .._logs import log
 from .._messages import to_delivery
 from .._native import Client, Job
 from ..exceptions import HandlerTimeout, Reject
 from ..signals import handler_failed
+from .connections import abandon_connections
 from .handler import Handler
 
 if TYPE_CHECKING:
@@ -67,6 +69,9 @@ class Dispatcher:
         try:
             result = self._handle(job, arguments)
         except Exception as error:
+            # With no worker, the connections hold the transaction of an application's test.
+            if job.is_out_of_time() and self._is_stopping is not None:
+                abandon_connections()
             self._fail(job, error)
             return error
         if result is not None and inspect.iscoroutine(result):
@@ -82,6 +87,8 @@ class Dispatcher:
         # In a task of its own, a cancellation inside the handler differs from the worker's.
         task = asyncio.create_task(self._exception_of(self._arguments(job)))
         running[job.id].task = task
+        if self._timeout is not None and job.is_out_of_time():
+            task.cancel()  # the watchdog has found none to cancel
         try:
             await asyncio.wait([task])
         finally:
@@ -174,20 +181,16 @@ class Dispatcher:
         queue, name, fields = self._consumer.queue, self._handler.name, job.log_fields()
         deliveries = job.deliveries()
         if len(deliveries) > 1:
-            logger.warning(
-                'The handler %s failed on a batch of %d from %r, which is split and tried again',
-                *(name, len(deliveries), queue),
-                exc_info=error,
-                extra=fields,
-            )
+            text = 'The handler %s failed on a batch of %d from %r, which is split and tried again'
+            log(WARNING, fields, text, name, len(deliveries), queue, error=error)
             return
         about = (name, to_delivery(deliveries[0]).properties.message_id, queue)
         if isinstance(error, Reject):
             text = 'The handler %s rejected the message %r from %r: %r'
-            logger.warning(text, *about, error, extra=fields)
+            log(WARNING, fields, text, *about, error)
         else:
             text = 'The handler %s failed on the message %r from %r'
-            logger.error(text, *about, exc_info=error, extra=fields)
+            log(ERROR, fields, text, *about, error=error)
         self._send_signal(job, error)
 
     def _send_signal(self, job: Job, error: BaseException) -> None:

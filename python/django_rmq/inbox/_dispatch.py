@@ -6,6 +6,7 @@ import inspect
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from logging import WARNING
 from typing import Any
 
 from django import db
@@ -14,7 +15,7 @@ from pika.spec import BasicProperties
 from .. import _native
 from .._consuming.dispatch import Dispatcher
 from .._databases import as_label
-from .._logs import logger
+from .._logs import log
 from .._messages import Delivery
 from ..connections import get_connection_manager
 from ._attempt import Attempt, Outage
@@ -44,6 +45,7 @@ class DeduplicatingDispatcher(Dispatcher):
 
         def work(new_ids: set[str | bytes]) -> bool:
             nonlocal result
+            job.begin_transaction()
             # Read afresh for a second call, as the first may have changed the properties.
             fresh = unused.pop() if unused else self._arguments(job)
             result = call_with_new(job, fresh, [_take(each, new_ids) for each in message_ids])
@@ -73,8 +75,8 @@ class DeduplicatingDispatcher(Dispatcher):
         """It tries again for as long as the database is what fails."""
         database, queue = self._consumer._database, self._consumer.queue
         backoff = None
+        job.prepare('its database')
         while True:
-            job.begin_transaction()
             try:
                 Attempt(database, queue).run(filter(None, message_ids), work)
                 return
@@ -86,10 +88,11 @@ class DeduplicatingDispatcher(Dispatcher):
             job.wait_for(f'its database: {as_label(repr(cause), 200)}')
             backoff = backoff or self._new_backoff()
             pause = backoff.next()
-            logger.warning(
+            log(
+                WARNING,
+                job.log_fields(),
                 'A database failed, so the message %r from %r is held and runs again in %.1f s: %s',
                 *(message_ids[0], queue, pause, as_label(f'{cause!r}', 1000)),
-                extra=job.log_fields(),
             )
             for connection in db.connections.all(initialized_only=True):
                 with suppress(db.Error):
@@ -110,11 +113,12 @@ class DeduplicatingDispatcher(Dispatcher):
     def _ids_of(self, job: _native.Job, properties: list[BasicProperties]) -> list[str | bytes]:
         message_ids = [each.message_id or '' for each in properties]
         if '' in message_ids:
-            logger.warning(
+            log(
+                WARNING,
+                job.log_fields(),
                 'A message from %r has no message_id, so it is handled without a check for '
                 'duplicates. Let its publisher set one.',
                 self._consumer.queue,
-                extra=job.log_fields(),
             )
         return message_ids
 

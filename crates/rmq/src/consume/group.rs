@@ -35,8 +35,8 @@ impl Limits {
         zero.map_or(Ok(()), |(name, _)| Err(InvalidInput::new(name, "must be 1 or more")))
     }
 
-    /// For worker `number` of `workers`: up to a quarter more messages and a tenth more memory, so
-    /// that workers with an equal share of the work don't recycle together.
+    /// For worker `number` of `workers`: up to a quarter more messages and a tenth more memory, and
+    /// at least 1 more than the worker before, so that they don't recycle together.
     #[must_use]
     pub fn staggered(self, number: u64, workers: u64) -> Self {
         let raise = |limit: u64, share: u64| {
@@ -67,7 +67,7 @@ struct Shared {
     stop: CancellationToken,
     /// Why and when.
     stopped: OnceLock<(StopReason, Instant)>,
-    started_messages: AtomicU64,
+    messages: AtomicU64,
     memory_checked_at: Mutex<Option<Instant>>,
     /// The first handler that ignored its timeout, even if that was during the stop.
     stuck: watch::Sender<Option<String>>,
@@ -85,7 +85,7 @@ impl Group {
             limits,
             stop: stop.child_token(),
             stopped: OnceLock::new(),
-            started_messages: AtomicU64::new(0),
+            messages: AtomicU64::new(0),
             memory_checked_at: Mutex::default(),
             stuck: watch::Sender::new(None),
             outlasted: Mutex::default(),
@@ -153,9 +153,13 @@ impl Group {
         most.filter(|most| prefetch == 0 || *most < prefetch).unwrap_or(prefetch)
     }
 
-    pub(super) fn count_started(&self, messages: usize) {
+    pub(super) fn count(&self, messages: usize) {
+        self.0.messages.fetch_add(messages as u64, Relaxed);
+    }
+
+    pub(super) fn check_messages(&self) {
         let Some(limit) = self.0.limits.max_messages else { return };
-        let count = self.0.started_messages.fetch_add(messages as u64, Relaxed) + messages as u64;
+        let count = self.0.messages.load(Relaxed);
         if count >= limit && self.stop_for(StopReason::Recycling) {
             tracing::info!("This worker has taken {count} messages, so it makes way for a new one");
         }

@@ -51,6 +51,11 @@ impl Job {
         self.end(outcome);
     }
 
+    /// Its timeout starts only with its transaction. If that takes as long, it waits for `what`.
+    pub fn prepare(&self, what: String) {
+        self.update(|scheduler, _| scheduler.handle_preparation(self.id, what));
+    }
+
     /// From now on its settlements wait for `finish`, and an ack counts only with
     /// [`Outcome::Done`], so report that after the commit. Each call starts over.
     pub fn begin_transaction(&self) {
@@ -67,7 +72,7 @@ impl Job {
         self.update(|scheduler, _| scheduler.handle_outage(self.id, what));
     }
 
-    /// From its timeout on, it can only fail.
+    /// From its timeout on it can only fail, unless its transaction commits.
     pub fn is_out_of_time(&self) -> bool {
         self.update(|scheduler, _| scheduler.is_out_of_time(self.id))
     }
@@ -87,12 +92,21 @@ impl Job {
         let Some(started) = self.started.take().filter(|_| core.process.is_current()) else {
             return;
         };
-        let now = self.update(|scheduler, now| {
-            scheduler.handle_outcome(self.id, outcome, now);
-            Some(now)
+        let is_split = self.deliveries.len() > 1 && matches!(outcome, Outcome::Failed(_));
+        let (now, is_splitting) = core.update(|state, now| {
+            state.scheduler.handle_outcome(self.id, outcome, now);
+            (now, state.scheduler.is_splitting())
         });
-        if let Some(now) = now.filter(|_| self.session.channel.is_some()) {
-            core.metrics.handler_took(now - started);
+        if self.session.channel.is_none() {
+            return;
+        }
+        core.metrics.handler_took(now - started);
+        if core.options.batch.is_some() && !is_split {
+            core.group.count(self.deliveries.len());
+        }
+        // The next worker would have to split the batch all over again.
+        if !is_splitting {
+            core.group.check_messages();
             core.group.check_memory(now);
         }
     }

@@ -117,6 +117,13 @@ fn log_call(core: &Core, job: JobId, messages: &Messages, trouble: Trouble, afte
             job,
             "{call} has run for {after:.0?}. Give the consumer a timeout, if that is too long."
         ),
+        Trouble::HeldUp => log_message!(
+            warn,
+            queue,
+            message,
+            job,
+            "{call} has waited {after:.1?} for its transaction to start. The message is held."
+        ),
         Trouble::TimedOut => {
             log_message!(warn, queue, message, "{call} has reached its timeout after {after:.1?}");
         }

@@ -92,7 +92,11 @@ impl Subscription {
             state.is_worth_a_try = job.is_some();
             job
         })?;
-        core.group.count_started(job.deliveries().len());
+        // A batch counts when it ends, since its messages may run again in its halves.
+        if core.options.batch.is_none() {
+            core.group.count(1);
+            core.group.check_messages();
+        }
         Some(job)
     }
 

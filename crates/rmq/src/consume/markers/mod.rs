@@ -5,6 +5,7 @@
 
 mod format;
 mod scan;
+mod turns;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -15,28 +16,22 @@ use std::{
 
 use rmq_protocol::Text;
 use tokio::time::sleep;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
 use self::scan::Scanner;
 use super::{
     Session, log_message,
     republish::{promptly, send_to_own},
-    scheduler::{ISOLATION_LIMIT, Marker, MarkerId},
+    scheduler::{Marker, MarkerId},
 };
-use crate::{
-    Channel, Client, Error,
-    process::PerProcess,
-    retry::queues,
-    runtime::{lock, within},
-    transport::Settlement,
-};
+use crate::{Channel, Client, Error, retry::queues, runtime::lock, transport::Settlement};
 
 /// A worker of the first release may have left a message there.
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const MAX_VOID: usize = 256;
 
-/// Suspects of different queues take turns too, or the crash of one would count against both.
-static TURN: PerProcess<tokio::sync::Mutex<()>> = PerProcess::new(Default::default);
+/// A marker's unacked delivery.
+type Held = (Channel, u64);
 
 /// A session's markers.
 #[derive(Default)]
@@ -48,7 +43,7 @@ pub(super) struct HeldMarkers {
 #[derive(Default)]
 struct Placed {
     /// `None` where it could not be fetched back.
-    delivery: Option<(Channel, u64)>,
+    delivery: Option<Held>,
     _turn: Option<DropGuard>,
 }
 
@@ -79,12 +74,10 @@ impl VoidMarkers {
 /// It also finds the markers that earlier workers have left for the waiting messages.
 pub(super) async fn place(session: Arc<Session>, marker: Marker) {
     let (core, id) = (&*session.core, stored_id(&session, marker.id));
-    let (Some(client), Some(channel)) = (&core.client, &session.channel) else { return };
+    let Some(channel) = &session.channel else { return };
     let placing = async {
-        let turn = if marker.is_for_suspect { take_turn(&session, channel).await } else { None };
-        let published = promptly(client, publish(&session, client, &marker, &id)).await;
-        let wanted = published.is_ok().then_some(&id);
-        let delivery = scan::run(&session, wanted).await;
+        let turn = turns::take(&session, channel, &marker).await;
+        let (published, delivery) = publish_and_hold(&session, &marker).await;
         (published, Placed { delivery, _turn: turn })
     };
     let (published, placed) = tokio::select! {
@@ -114,10 +107,26 @@ pub(super) async fn place(session: Arc<Session>, marker: Marker) {
 /// It writes at once, so that the marker is gone before its last message is acked.
 pub(super) fn remove(session: &Session, marker: MarkerId) {
     let placed = lock(&session.markers.placed).remove(&marker).unwrap_or_default();
-    if !placed
-        .delivery
-        .is_some_and(|(channel, tag)| channel.settle_in_bulk(tag, Settlement::Ack, 1))
-    {
+    discard(session, marker, placed.delivery);
+}
+
+/// Takes the marker out of the broker until `restore`, so that a crash leaves no trace of it.
+fn withdraw(session: &Session, marker: MarkerId) -> bool {
+    let held = lock(&session.markers.placed).get_mut(&marker).and_then(|it| it.delivery.take());
+    held.map(|held| discard(session, marker, Some(held))).is_some()
+}
+
+async fn restore(session: &Session, marker: &Marker) {
+    let (_, mut delivery) = publish_and_hold(session, marker).await;
+    if let Some(placed) = lock(&session.markers.placed).get_mut(&marker.id) {
+        placed.delivery = delivery.take();
+        return;
+    }
+    discard(session, marker.id, delivery);
+}
+
+fn discard(session: &Session, marker: MarkerId, delivery: Option<Held>) {
+    if !delivery.is_some_and(|(channel, tag)| channel.settle_in_bulk(tag, Settlement::Ack, 1)) {
         session.core.void_markers.add(stored_id(session, marker));
     }
 }
@@ -138,6 +147,14 @@ pub(super) async fn close(session: &Session) {
     session.markers.scanner.lock().await.close().await;
 }
 
+async fn publish_and_hold(session: &Session, marker: &Marker) -> (Result<(), Error>, Option<Held>) {
+    let Some(client) = &session.core.client else { return (Err(Error::Closed), None) };
+    let id = stored_id(session, marker.id);
+    let published = promptly(client, publish(session, client, marker, &id)).await;
+    let delivery = scan::run(session, published.is_ok().then_some(&id)).await;
+    (published, delivery)
+}
+
 async fn publish(
     session: &Session,
     client: &Client,
@@ -152,18 +169,6 @@ async fn publish(
         Err(Error::Invalid(_)) => send(true).await,
         result => result,
     }
-}
-
-/// The turn passes on when the guard is dropped or the channel ends, or after the isolation limit.
-async fn take_turn(session: &Session, channel: &Channel) -> Option<DropGuard> {
-    let turn = session.core.group.unless_stopping(TURN.get().lock()).await?;
-    let over = CancellationToken::new();
-    let (guard, channel) = (over.clone().drop_guard(), channel.clone());
-    tokio::spawn(async move {
-        within(ISOLATION_LIMIT, over.run_until_cancelled(channel.ended())).await;
-        drop(turn);
-    });
-    Some(guard)
 }
 
 fn stored_id(session: &Session, marker: MarkerId) -> Text {

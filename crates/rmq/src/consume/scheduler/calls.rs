@@ -28,8 +28,10 @@ pub(super) struct Call {
     pub is_orphan: bool,
     /// Its settlements wait for its end, since they are true only if its transaction commits.
     pub holds_settlements: bool,
-    /// What the front is waiting for before it calls the handler again.
+    /// What the front is waiting for before it calls the handler.
     pub waits_for: Option<String>,
+    /// What it needs before it can call the handler. Past the time limit, it `waits_for` that.
+    pub prepares: Option<String>,
     /// Where it was at its timeout, if the front can tell.
     pub stack: String,
 }
@@ -86,6 +88,7 @@ impl Calls {
             is_orphan: false,
             holds_settlements: false,
             waits_for: None,
+            prepares: None,
             stack: String::new(),
         };
         self.last_id += 1;
@@ -154,6 +157,10 @@ impl Calls {
         for (job, call) in &mut self.running {
             if deadline(call, limit).is_some_and(|deadline| deadline <= now) {
                 let (health, trouble) = match (call.health, self.timeout) {
+                    (Health::Fine, _) if call.prepares.is_some() => {
+                        call.waits_for = call.prepares.take();
+                        (Health::Fine, Trouble::HeldUp)
+                    }
                     (Health::Fine, None) => (Health::Slow, Trouble::Slow),
                     (Health::Fine, Some(_)) => (Health::TimedOut { at: now }, Trouble::TimedOut),
                     _ => (Health::Abandoned, Trouble::Abandoned),

@@ -218,7 +218,9 @@ impl Deliveries {
                 }
                 (Outcome::Failed(_), _) if call.messages.len() > 1 => failed_together.push(tag),
                 (Outcome::Failed(failure), _) => self.fail(tag, failure, now),
-                (Outcome::Done | Outcome::Interrupted | Outcome::Fatal, _) => {
+                // It may be at work on another thread, so it keeps its marker until it is settled.
+                (Outcome::Done, None) => drop(self.ledger.set_stage(tag, Stage::Unacked, now)),
+                (Outcome::Interrupted | Outcome::Fatal, _) => {
                     if matches!(outcome, Outcome::Fatal) {
                         self.crash_count.leave_evidence(tag);
                     }
@@ -234,6 +236,19 @@ impl Deliveries {
             }
             self.ledger.halves.push_front(half.to_vec());
         }
+        if self.is_stopping {
+            self.give_up_halves(now);
+        }
+    }
+
+    /// A stop forgets how far a failed batch was split. Where that may have happened before, its
+    /// messages are unbatched, or they could fail together until the delivery limit drops them.
+    pub fn give_up_halves(&mut self, now: Instant) {
+        for tag in std::mem::take(&mut self.ledger.halves).into_iter().flatten() {
+            if self.ledger.get(tag).is_some_and(|it| it.message.redelivered) && !self.is_stream {
+                self.unbatch(tag, now);
+            }
+        }
     }
 
     /// Fails the messages of a call that doesn't end.
@@ -246,11 +261,16 @@ impl Deliveries {
             if call.messages.len() == 1 || self.is_stream {
                 self.fail(tag, &failure, now);
             } else {
-                // No handler may be left to try the halves, so each comes back as a batch of one.
-                let crashes = self.options.unproven_crashes(1);
-                self.dispose(tag, Disposition::Copy(Destination::Tail { crashes }), now);
+                // No handler may be left to try the halves.
+                self.unbatch(tag, now);
             }
         }
+    }
+
+    /// It comes back from the end of its queue, as a batch of one.
+    fn unbatch(&mut self, tag: u64, now: Instant) {
+        let crashes = self.options.unproven_crashes(1);
+        self.dispose(tag, Disposition::Copy(Destination::Tail { crashes }), now);
     }
 
     pub fn fail(&mut self, tag: u64, failure: &Failure, now: Instant) {

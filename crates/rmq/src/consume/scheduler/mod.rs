@@ -180,7 +180,9 @@ impl Scheduler {
 
     pub fn handle_outcome(&mut self, job: JobId, mut outcome: Outcome, now: Instant) {
         if let Some(call) = self.calls.end(job).filter(|call| !call.is_lost()) {
-            if call.is_out_of_time() && matches!(outcome, Outcome::Done) {
+            // A transaction that has committed stands, however late.
+            let is_late = call.is_out_of_time() && !call.holds_settlements;
+            if is_late && matches!(outcome, Outcome::Done) {
                 self.deliveries.actions.push_back(call.report(job, Trouble::EndedLate, now));
                 outcome = Outcome::Failed(self.options.timeout_failure(&call.stack));
             }
@@ -189,12 +191,19 @@ impl Scheduler {
         self.review(now);
     }
 
+    /// The job needs `what` before its transaction starts, and can't time out until then.
+    pub fn handle_preparation(&mut self, job: JobId, what: String) {
+        if let Some(call) = self.calls.get_mut(job) {
+            call.prepares = Some(what);
+        }
+    }
+
     /// From now on the job's settlements wait for its outcome, and an ack counts only if that is
     /// `Done`. Calling it again starts over, as for a transaction that is tried again.
     pub fn handle_transaction(&mut self, job: JobId, now: Instant) {
         let Some(call) = self.calls.get_mut(job) else { return };
         call.holds_settlements = true;
-        if call.waits_for.take().is_some() {
+        if call.waits_for.take().or(call.prepares.take()).is_some() {
             call.started = now;
         }
         if !call.is_lost() {
@@ -222,6 +231,7 @@ impl Scheduler {
         self.shutdown.tighten(deadline, is_released);
         if !std::mem::replace(&mut self.deliveries.is_stopping, true) {
             self.deliveries.triage_all(now);
+            self.deliveries.give_up_halves(now);
         }
         self.review(now);
     }
@@ -278,6 +288,11 @@ impl Scheduler {
 
     pub fn is_stopping(&self) -> bool {
         self.deliveries.is_stopping
+    }
+
+    /// Whether a failed batch has halves that have yet to run.
+    pub fn is_splitting(&self) -> bool {
+        !self.deliveries.ledger().halves.is_empty()
     }
 
     pub fn has_calls(&self) -> bool {

@@ -104,6 +104,8 @@ pub(crate) enum Report {
 pub(crate) enum Trouble {
     /// It has no time limit, and has run for long.
     Slow,
+    /// Its time limit has passed before its handler could start, which is no fault of the message.
+    HeldUp,
     /// The front should interrupt it.
     TimedOut,
     /// It returned without an error, but too late.

@@ -38,8 +38,7 @@ fn any_options(dice: &mut Rng) -> Options {
     }
 }
 
-/// `held` has the jobs that are in a transaction.
-fn any_step(world: &mut World, held: &mut BTreeSet<u64>, dice: &mut Rng) {
+fn any_step(world: &mut World, dice: &mut Rng) {
     let call = (!world.running.is_empty()).then(|| dice.usize(..world.running.len()));
     match (dice.u8(0..100), call) {
         (0..25, _) => drop(world.deliver_one()),
@@ -53,23 +52,13 @@ fn any_step(world: &mut World, held: &mut BTreeSet<u64>, dice: &mut Rng) {
             let requeue = dice.bool();
             let all =
                 [Settlement::Ack, Settlement::Nack { requeue }, Settlement::Reject { requeue }];
-            let is_held = held.contains(&world.running[call].job);
-            world.settle(call, all[dice.usize(..3)], dice.u8(0..3) == 0, is_held);
+            world.settle(call, all[dice.usize(..3)], dice.u8(0..3) == 0);
         }
-        (90..95, Some(call)) => {
-            held.insert(world.running[call].job);
-            world.scheduler.handle_transaction(world.running[call].job, world.now);
-        }
+        (90..95, Some(call)) => world.begin_transaction(call),
         (95, _) => world.has_alarm = !world.has_alarm,
         (96, _) => world.cut(),
-        (97, _) => {
-            world.crash();
-            held.clear();
-        }
-        (98, _) => {
-            world.deploy();
-            held.clear();
-        }
+        (97, _) => world.crash(),
+        (98, _) => world.deploy(),
         _ => {}
     }
 }
@@ -121,9 +110,9 @@ fn work_through(world: &mut World, dice: &mut Rng, is_poison: impl Fn(u32) -> bo
 #[test]
 fn whatever_happens_every_message_ends_somewhere_and_nothing_stalls() {
     for_seeds(600, |dice| {
-        let (mut world, mut held) = (World::new(any_options(dice), MESSAGES), BTreeSet::new());
+        let mut world = World::new(any_options(dice), MESSAGES);
         for step in 0..400 {
-            any_step(&mut world, &mut held, dice);
+            any_step(&mut world, dice);
             if step % 40 == 39 {
                 check_progress(&mut world);
             }

@@ -139,7 +139,7 @@ fn a_call_that_ends_late_fails_though_it_acks() {
     let mut world = World::new(Options { timeout: Some(SECOND), ..protected(1, 1) }, 1);
     world.start_all();
     world.pass(SECOND);
-    world.settle(0, Settlement::Ack, false, false);
+    world.settle(0, Settlement::Ack, false);
     world.finish(0, Outcome::Done);
     world.settle_down();
     assert_eq!(world.parked, [(0, "HandlerTimeout".into())]);
@@ -190,16 +190,16 @@ fn a_transaction_holds_the_ack_and_an_outage_stops_its_clock() {
         World::new(Options { timeout: Some(SECOND), ack_on_return: false, ..plain(1, 1) }, 1);
     world.start_all();
     let job = world.running[0].job;
-    world.scheduler.handle_transaction(job, world.now);
-    world.settle(0, Settlement::Nack { requeue: false }, false, true);
+    world.begin_transaction(0);
+    world.settle(0, Settlement::Nack { requeue: false }, false);
     assert!(world.scheduler.is_refused(job));
 
     world.scheduler.handle_outage(job, "its database".into());
     world.pass(60 * SECOND);
     assert_eq!(world.scheduler.unready(), Some(Unready::HandlersWaiting("its database".into())));
 
-    world.scheduler.handle_transaction(job, world.now);
-    world.settle(0, Settlement::Ack, false, true);
+    world.begin_transaction(0);
+    world.settle(0, Settlement::Ack, false);
     assert_eq!((world.unacked.len(), world.scheduler.is_refused(job)), (1, false));
     world.finish(0, Outcome::Done);
     assert_eq!((troubles(&world), world.acked), (vec![], vec![0]));
@@ -226,4 +226,44 @@ fn a_prefetch_full_of_unacked_messages_is_unready_until_one_is_acked() {
     assert_eq!(world.scheduler.unready(), Some(Unready::PrefetchUnacked(2)));
     world.scheduler.handle_settlement(1, Settlement::Ack, false, world.now);
     assert_eq!(world.scheduler.unready(), None);
+}
+
+#[test]
+fn a_transaction_that_is_slow_to_start_or_to_commit_fails_no_message() {
+    let mut world = World::new(Options { timeout: Some(SECOND), ..plain(1, 1) }, 1);
+    world.start_all();
+    world.scheduler.handle_preparation(world.running[0].job, "its database".into());
+    assert_eq!(world.scheduler.unready(), None);
+    world.pass(60 * SECOND);
+    assert_eq!(world.scheduler.unready(), Some(Unready::HandlersWaiting("its database".into())));
+
+    world.begin_transaction(0);
+    world.pass(SECOND / 2);
+    assert_eq!((troubles(&world), world.scheduler.unready()), (vec![Trouble::HeldUp], None));
+    world.pass(SECOND);
+    world.finish(0, Outcome::Done);
+    assert_eq!(world.acked, [0]);
+}
+
+#[test]
+fn a_message_that_kills_its_worker_after_its_handler_returned_is_parked() {
+    let mut world = World::new(Options { ack_on_return: false, ..protected(1, 1) }, 1);
+    for _ in 0..3 {
+        finish_all(&mut world);
+        world.crash();
+    }
+    world.start_all();
+    assert_eq!(world.parked, [(0, "WorkerCrashed".into())]);
+}
+
+#[test]
+fn stops_in_the_middle_of_a_split_still_single_out_the_message_at_fault() {
+    let mut world = World::new(Options { batch: Some((8, SECOND)), ..plain(8, 1) }, 8);
+    while !world.is_empty() {
+        world.start_all();
+        let has_fault = world.running_numbers().contains(&5);
+        world.finish(0, if has_fault { failed() } else { Outcome::Done });
+        world.deploy();
+    }
+    assert_eq!((world.acked.len(), world.rejected, world.dropped), (7, vec![5], vec![]));
 }

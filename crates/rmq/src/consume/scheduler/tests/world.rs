@@ -28,6 +28,7 @@ pub struct Running {
     pub messages: Messages,
     /// The subscription that it came from.
     session: u32,
+    in_transaction: bool,
 }
 
 pub struct World {
@@ -135,7 +136,7 @@ impl World {
         for message in messages.iter() {
             assert!(self.unacked.contains_key(&message.tag), "a settled message runs");
         }
-        self.running.push(Running { job, messages, session: self.session });
+        self.running.push(Running { job, messages, session: self.session, in_transaction: false });
         Ok(())
     }
 
@@ -144,8 +145,9 @@ impl World {
     }
 
     pub fn finish(&mut self, index: usize, outcome: Outcome) {
-        let Running { job, messages, session } = self.running.remove(index);
-        let is_success = matches!(outcome, Outcome::Done) && !self.scheduler.is_out_of_time(job);
+        let Running { job, messages, session, in_transaction } = self.running.remove(index);
+        let counts = in_transaction || !self.scheduler.is_out_of_time(job);
+        let is_success = matches!(outcome, Outcome::Done) && counts;
         if is_success && session == self.session {
             self.may_be_acked.extend(messages.iter().map(|message| message.tag));
         }
@@ -153,15 +155,20 @@ impl World {
         self.collect();
     }
 
+    pub fn begin_transaction(&mut self, index: usize) {
+        self.running[index].in_transaction = true;
+        self.scheduler.handle_transaction(self.running[index].job, self.now);
+    }
+
     /// By the handler of that call. Only the ack of its own first message is its word for a
     /// success, and only in time and outside a transaction.
-    pub fn settle(&mut self, index: usize, settlement: Settlement, multiple: bool, is_held: bool) {
-        let Running { job, ref messages, session } = self.running[index];
+    pub fn settle(&mut self, index: usize, settlement: Settlement, multiple: bool) {
+        let Running { job, ref messages, session, in_transaction } = self.running[index];
         let tag = messages[0].tag;
         if session != self.session || !self.is_subscribed {
             return;
         }
-        if settlement == Settlement::Ack && !is_held && !self.scheduler.is_out_of_time(job) {
+        if settlement == Settlement::Ack && !in_transaction && !self.scheduler.is_out_of_time(job) {
             self.may_be_acked.insert(tag);
         }
         self.scheduler.handle_settlement(tag, settlement, multiple, self.now);
