@@ -22,7 +22,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60 * 60);
 
 pub(crate) struct Renewer {
     client: Client,
-    /// Asked once, since the broker logs each wrong guess.
+    /// Asked once, and only if there is a letter, since the broker logs each wrong guess.
     kind: Option<Kind>,
     failed_at: Option<Instant>,
 }
@@ -35,8 +35,7 @@ impl Renewer {
     /// Fetches the first letter, and gives it back or moves it to the end. A quorum queue that
     /// isn't ours is left alone, as one requeue may be too many there.
     pub async fn renew(&mut self, channel: &Channel, queue: &str) -> Result<(), Error> {
-        if self.kind.is_none() {
-            channel.inspect_queue(queue).await?;
+        if self.kind.is_none() && channel.inspect_queue(queue).await?.ready > 0 {
             self.kind = Some(probe(channel.connection(), queue).await?);
         }
         let is_paused = self.failed_at.is_some_and(|time| time.elapsed() < PAUSE_AFTER_FAILURE);
@@ -49,7 +48,7 @@ impl Renewer {
         let stored = Properties::decode(&incoming.envelope.properties).unwrap_or_default();
         let requeues = headers::count(&stored, DELIVERY_COUNT).unwrap_or(0);
         let (mut settlement, mut result) = (Settlement::Nack { requeue: true }, Ok(()));
-        if self.kind == Some(Kind::Ours) && requeues >= MOST_REQUEUES {
+        if self.kind.is_none_or(|kind| kind == Kind::Ours && requeues >= MOST_REQUEUES) {
             let user = &self.client.config().user;
             let letter = DeadLetter::read(&stored, incoming.envelope.body, queue, user);
             result = async {
