@@ -100,6 +100,7 @@ def to_exception(fault: Fault, *, publishing: bool = False) -> Exception:
         error = cls(_returned(fault) if has_messages else fault.message)
         vars(error).update(reply_code=fault.reply_code, reply_text=fault.reply_text)
     error._text = fault.message
+    error._is_missing = fault.is_missing
     error.maybe_delivered = fault.maybe_delivered
     return error
 

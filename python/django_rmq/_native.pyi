@@ -52,6 +52,7 @@ class Fault:
     message: str
     reply_code: int | None
     reply_text: str | None
+    is_missing: bool  # the queue or exchange doesn't exist, which not every 404 means
     maybe_delivered: bool | None  # None unless it comes from a publish
     returned: RawMessage | None
 

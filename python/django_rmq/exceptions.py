@@ -11,6 +11,7 @@ class _Failure(Exception):
     # None unless it comes from a publish. False means that the broker cannot have the message.
     maybe_delivered: bool | None = None
     _text: str | None = None
+    _is_missing = False
 
     def __str__(self) -> str:
         return self._text or super().__str__()

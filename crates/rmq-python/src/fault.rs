@@ -40,6 +40,11 @@ impl Fault {
     }
 
     #[getter]
+    fn is_missing(&self) -> bool {
+        self.error.is_missing()
+    }
+
+    #[getter]
     fn returned<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         let Error::Unroutable { exchange, message, .. } = &self.error else { return Ok(None) };
         let key = message.routing_key.clone().unwrap_or_default();

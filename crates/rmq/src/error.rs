@@ -2,11 +2,7 @@ use std::time::Duration;
 
 use rmq_protocol::{InvalidInput, ProtocolError, Reply};
 
-use crate::Message;
-
-pub(crate) const ACCESS_REFUSED: u16 = 403;
-pub(crate) const NOT_FOUND: u16 = 404;
-pub(crate) const PRECONDITION_FAILED: u16 = 406;
+use crate::{Message, refusal};
 
 /// Why an operation failed. It never holds a password.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -30,7 +26,7 @@ pub enum Error {
     ConnectionLost(String),
     #[error("the broker closed the connection ({0})")]
     ConnectionClosed(Reply),
-    #[error("the broker closed the channel ({0}){advice}", advice = advice(.0))]
+    #[error("the broker closed the channel ({0}){advice}", advice = refusal::advice(.0))]
     ChannelClosed(Reply),
     #[error(
         "the body is {size} bytes, and the broker's limit is {limit}: send less, or raise its \
@@ -84,6 +80,12 @@ impl Error {
         self.reply().map(|reply| reply.code)
     }
 
+    /// Whether the broker said that the queue or exchange doesn't exist.
+    #[doc(hidden)]
+    pub fn is_missing(&self) -> bool {
+        self.reply().is_some_and(refusal::is_missing)
+    }
+
     /// Whether a fresh connection might do better.
     pub(crate) fn is_lost_connection(&self) -> bool {
         matches!(
@@ -104,20 +106,6 @@ impl Error {
             | Self::Internal(_) => true,
             _ => false,
         }
-    }
-}
-
-fn advice(reply: &Reply) -> &'static str {
-    match reply.code {
-        NOT_FOUND => ": declare it first, or correct the name",
-        ACCESS_REFUSED => ": check the user's permissions",
-        PRECONDITION_FAILED if reply.text.contains("inequivalent arg") => {
-            ": declare it as it exists, or delete it first"
-        }
-        PRECONDITION_FAILED if reply.text.contains("timed out") => {
-            ": settle each delivery sooner, or raise the broker's consumer_timeout"
-        }
-        _ => "",
     }
 }
 

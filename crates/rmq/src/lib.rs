@@ -32,6 +32,7 @@ mod error;
 mod ops;
 mod process;
 mod publish;
+mod refusal;
 mod retry;
 mod runtime;
 mod service;

@@ -6,17 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from pika.exceptions import ChannelClosedByBroker
-
 from .. import _native
-from .._faults import translated
+from .._faults import ChannelClosedByBroker, translated
 from .._waiting import wait
 from ..connections import _client_spec, get_connection_manager
 
 _CONNECT_TIMEOUT = 3.0
 # So that a broker which falls silent after the handshake is given up on too.
 _HEARTBEAT = 2
-_NOT_FOUND = 404
 
 
 class Depth(NamedTuple):
@@ -40,8 +37,7 @@ def _depth(connection: _native.Connection, queue: str) -> Depth:
     try:
         _, ready, consumers = wait(channel.queue_declare(queue, True, False, False, False, None))
     except ChannelClosedByBroker as error:
-        # A queue whose node is down is a 404 too, but with another text.
-        if error.reply_code == _NOT_FOUND and error.reply_text.startswith('NOT_FOUND - no queue'):
+        if error._is_missing:
             return Depth(missing=True)
         return Depth(problem=error.reply_text)
     return Depth(ready, consumers)

@@ -3,15 +3,13 @@
 use super::{Options, options::no_retries_on_a_stream};
 use crate::{
     Error, Queue, QueueSpec,
-    error::{ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED},
+    refusal::{ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, difference},
     retry::queues::DEAD,
     transport::Connection,
 };
 
 pub(super) async fn is_deleted(connection: &Connection, queue: &str) -> Result<bool, Error> {
-    let refusal = connection.channel()?.inspect_queue(queue).await.err();
-    // A queue whose node is down is a 404 too.
-    Ok(refusal.as_ref().and_then(Error::reply).is_some_and(|it| it.text.contains("- no queue '")))
+    Ok(connection.channel()?.inspect_queue(queue).await.is_err_and(|error| error.is_missing()))
 }
 
 impl Options {
@@ -67,18 +65,13 @@ async fn declare_or_accept(connection: &Connection, queue: &Queue) -> Result<Opt
     }
 }
 
-/// AMQP can't ask for a queue's type, but the refusal names an argument that differs.
 fn tells_of_a_stream(refusal: &Error) -> bool {
-    let text = refusal.reply().map_or("", |reply| &reply.text);
-    let current = text.rsplit_once("but current is").map_or("", |(_, current)| current);
-    current.contains("'stream'")
-        || text.contains("arg 'x-stream-")
-        || text.contains("arg 'x-max-age'")
+    refusal.reply().and_then(difference).is_some_and(|it| it.tells_of_a_stream())
 }
 
 fn size_limit(refusal: &Error) -> Option<i64> {
-    let (_, rest) = refusal.reply()?.text.split_once("arg 'x-max-length-bytes'")?;
-    rest.rsplit_once("current is the value '")?.1.split_once('\'')?.0.parse().ok()
+    let found = difference(refusal.reply()?).filter(|it| it.argument == "x-max-length-bytes")?;
+    found.current?.value()?.as_int()
 }
 
 pub(super) async fn check_dead_letter_route(

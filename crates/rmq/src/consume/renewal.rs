@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Client, Error, Queue,
     dead_letters::Renewer,
-    error::NOT_FOUND,
+    refusal::NOT_FOUND,
     retry::queues::DEAD,
     transport::{Connection, Settlement},
 };

@@ -6,8 +6,8 @@ use rmq_protocol::{Confirmation, Properties, Publish, Reply};
 
 use crate::{
     Error, Message, PublishError,
-    error::PRECONDITION_FAILED,
     metrics::{self, PublishOutcome},
+    refusal,
     transport::ConfirmResult,
 };
 
@@ -88,10 +88,9 @@ fn unroutable(reply: Reply, publish: &Publish) -> Error {
     Error::Unroutable { reply, exchange: sent.exchange.clone(), message: Box::new(message) }
 }
 
-/// The limit isn't negotiated. It only shows in "message size 9 is larger than ... max size 8".
 fn too_large(error: &Error, publish: &Publish) -> Option<Error> {
-    let reply = error.reply().filter(|reply| reply.code == PRECONDITION_FAILED)?;
-    let limit: usize = reply.text.rsplit_once("max size ")?.1.parse().ok()?;
+    let reply = error.reply()?;
+    let limit = refusal::max_message_size(reply)?;
     let size = publish.envelope().body.len();
     (size > limit).then(|| Error::TooLarge { size, limit, reply: reply.clone() })
 }

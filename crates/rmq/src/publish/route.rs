@@ -7,7 +7,7 @@ use rmq_protocol::{InvalidInput, Publish, Text, short_string};
 use tokio::sync::Mutex;
 
 use super::ChannelPool;
-use crate::{Error, Message, QueueSpec, error::NOT_FOUND, process::PerProcess, runtime::within};
+use crate::{Error, Message, QueueSpec, process::PerProcess, refusal::NOT_FOUND, runtime::within};
 
 const PERSISTENT: u8 = 2;
 /// The lock's holder may be a task that this very thread keeps from running. Declaring twice

@@ -18,11 +18,12 @@ use tokio::{
 
 use super::{Driver, State, wire::Wire};
 use crate::{
-    Config, Error, Node, backoff::random, close_on_fork::CloseOnFork, error::ACCESS_REFUSED,
+    Config, Error, Node,
+    backoff::random,
+    close_on_fork::CloseOnFork,
+    refusal::{self, ACCESS_REFUSED},
     transport::until,
 };
-
-const NOT_ALLOWED: u16 = 530;
 
 /// Tries each node. If all fail, a node that refused us says more than those that were down.
 pub(crate) async fn dial(config: &Config, role: &str) -> Result<Arc<Driver>, Error> {
@@ -87,9 +88,7 @@ pub(crate) async fn dial_node(
         Err(Error::ConnectionClosed(reply)) if reply.code == ACCESS_REFUSED => {
             Err(Error::Authentication(reply))
         }
-        Err(Error::ConnectionClosed(reply))
-            if reply.code == NOT_ALLOWED && !reply.text.contains("limit") =>
-        {
+        Err(Error::ConnectionClosed(reply)) if refusal::is_about_virtual_host(&reply) => {
             Err(Error::VirtualHost(reply))
         }
         Err(Error::ConnectionLost(cause)) => Err(no_handshake(&cause)),

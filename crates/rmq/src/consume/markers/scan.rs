@@ -15,7 +15,7 @@ use crate::{
         Received, Session, declare::declare_own, renewal::report_gone, republish::Copy,
         scheduler::Destination,
     },
-    error::NOT_FOUND,
+    refusal::NOT_FOUND,
     retry::queues,
     runtime::within,
     transport::Settlement,

@@ -5,28 +5,20 @@ use std::collections::BTreeMap;
 use rmq_protocol::{Reply, Table, Value};
 
 use super::Change;
-use crate::topology::QUEUE_TYPE;
+use crate::{
+    refusal::{self, Difference},
+    topology::QUEUE_TYPE,
+};
 
-/// From "inequivalent arg 'A' for queue 'Q' in vhost 'V': received X but current is Y". The broker
-/// names only the first difference, and cuts its text at 255 bytes.
 pub(super) fn told_by_broker(reply: &Reply) -> String {
-    let Some((argument, rest)) =
-        reply.text.split_once("inequivalent arg '").and_then(|(_, it)| it.split_once("' for "))
-    else {
-        return reply.to_string();
-    };
-    let values = rest.rsplit_once(": received ").filter(|_| !rest.ends_with("..."));
-    match values.and_then(|(_, values)| values.split_once(" but current is ")) {
-        Some((wanted, current)) => {
-            format!("{argument} is {} on the broker, and {} here", bare(current), bare(wanted))
+    match refusal::difference(reply) {
+        Some(Difference { argument, wanted: Some(wanted), current: Some(current) }) => {
+            let (current, wanted) = (current.describe(), wanted.describe());
+            format!("{argument} is {current} on the broker, and {wanted} here")
         }
-        None => format!("{argument} differs from the broker's"),
+        Some(Difference { argument, .. }) => format!("{argument} differs from the broker's"),
+        None => reply.to_string(),
     }
-}
-
-fn bare(value: &str) -> &str {
-    let typed = value.strip_prefix("the value ").and_then(|it| it.rsplit_once(" of type "));
-    typed.map_or(if value == "none" { "not set" } else { value }, |(value, _)| value)
 }
 
 /// For what doesn't exist yet, so that the broker can't be asked.

@@ -3,13 +3,9 @@ use std::collections::{HashMap, HashSet};
 use super::{Change, Finding, Object, Plan, Step, comparing};
 use crate::{
     Channel, Client, Error,
-    error::{ACCESS_REFUSED, NOT_FOUND},
+    refusal::{ACCESS_REFUSED, COMMAND_INVALID, NOT_FOUND, RESOURCE_LOCKED},
     transport::Connection,
 };
-
-const RESOURCE_LOCKED: u16 = 405;
-/// An exchange type that the broker lacks. Some versions close the whole connection over it.
-const COMMAND_INVALID: u16 = 503;
 
 type ConfirmResult = (Finding, Option<String>);
 
@@ -146,13 +142,11 @@ impl Planner {
         let state = match found {
             Ok(()) => State::OnBroker,
             Err(Error::ChannelClosed(reply)) if reply.code == RESOURCE_LOCKED => State::OnBroker,
-            Err(Error::ChannelClosed(reply)) if reply.code == ACCESS_REFUSED => {
+            Err(error) if error.is_missing() => State::Missing,
+            Err(Error::ChannelClosed(reply))
+                if matches!(reply.code, ACCESS_REFUSED | NOT_FOUND) =>
+            {
                 State::Hidden(reply.to_string())
-            }
-            // A queue whose node is down is a 404 too, with other words.
-            Err(Error::ChannelClosed(reply)) if reply.code == NOT_FOUND => {
-                let is_missing = reply.text.starts_with("NOT_FOUND - no ");
-                if is_missing { State::Missing } else { State::Hidden(reply.to_string()) }
             }
             Err(error) => return Err(error),
         };

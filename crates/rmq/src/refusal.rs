@@ -1,0 +1,103 @@
+//! Reads the broker's refusals. AMQP gives only a code, so all else comes from RabbitMQ's wording,
+//! and no other module depends on that.
+
+use rmq_protocol::{Reply, Value};
+
+pub(crate) const ACCESS_REFUSED: u16 = 403;
+pub(crate) const NOT_FOUND: u16 = 404;
+pub(crate) const RESOURCE_LOCKED: u16 = 405;
+pub(crate) const PRECONDITION_FAILED: u16 = 406;
+/// An exchange type that the broker lacks. Some versions close the whole connection over it.
+pub(crate) const COMMAND_INVALID: u16 = 503;
+const NOT_ALLOWED: u16 = 530;
+
+/// The fix, to follow the broker's own words.
+pub(crate) fn advice(reply: &Reply) -> &'static str {
+    match reply.code {
+        NOT_FOUND => ": declare it first, or correct the name",
+        ACCESS_REFUSED => ": check the user's permissions",
+        PRECONDITION_FAILED if difference(reply).is_some() => {
+            ": declare it as it exists, or delete it first"
+        }
+        PRECONDITION_FAILED if reply.text.contains("timed out") => {
+            ": settle each delivery sooner, or raise the broker's consumer_timeout"
+        }
+        _ => "",
+    }
+}
+
+/// Whether the queue or exchange doesn't exist. A queue whose node is down is a 404 too.
+pub(crate) fn is_missing(reply: &Reply) -> bool {
+    reply.code == NOT_FOUND && reply.text.starts_with("NOT_FOUND - no ")
+}
+
+/// During the handshake. A limit on connections has the same code.
+pub(crate) fn is_about_virtual_host(reply: &Reply) -> bool {
+    reply.code == NOT_ALLOWED && !reply.text.contains("limit")
+}
+
+/// The limit isn't negotiated. It only shows in "message size 9 is larger than ... max size 8".
+pub(crate) fn max_message_size(reply: &Reply) -> Option<usize> {
+    let (_, limit) = reply.text.rsplit_once("max size ")?;
+    limit.parse().ok().filter(|_| reply.code == PRECONDITION_FAILED)
+}
+
+/// The first argument in which a declaration differs from what exists. The broker names no more.
+pub(crate) struct Difference<'a> {
+    pub argument: &'a str,
+    /// Both are `None` where the broker has cut its text, at 255 bytes.
+    pub wanted: Option<Setting<'a>>,
+    pub current: Option<Setting<'a>>,
+}
+
+/// From "inequivalent arg 'A' for queue 'Q' in vhost 'V': received X but current is Y".
+pub(crate) fn difference(reply: &Reply) -> Option<Difference<'_>> {
+    let (argument, rest) = reply.text.split_once("inequivalent arg '")?.1.split_once('\'')?;
+    // In a text that was cut, the queue's name could pass for the values.
+    let values = rest.rsplit_once(": received ").filter(|_| !rest.ends_with("..."));
+    let (wanted, current) = values.and_then(|(_, it)| it.split_once(" but current is ")).unzip();
+    Some(Difference { argument, wanted: wanted.map(Setting), current: current.map(Setting) })
+}
+
+impl Difference<'_> {
+    /// AMQP can't ask for a queue's type, but some arguments give it away.
+    pub fn tells_of_a_stream(&self) -> bool {
+        self.current.is_some_and(|current| current.is("stream"))
+            || self.argument.starts_with("x-stream-")
+            || self.argument == "x-max-age"
+    }
+}
+
+/// An argument's value in the broker's words: "none", "'text'" or "the value '60' of type 'long'".
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a>(&'a str);
+
+impl<'a> Setting<'a> {
+    pub fn is_unset(self) -> bool {
+        self.0 == "none"
+    }
+
+    pub fn is(self, text: &str) -> bool {
+        self.value() == Some(text.into())
+    }
+
+    pub fn value(self) -> Option<Value> {
+        let (quoted, kind) = self.split();
+        let text = quoted.strip_prefix('\'')?.strip_suffix('\'')?;
+        match kind {
+            "'longstr'" => Some(text.into()),
+            "'bool'" => Some(Value::Bool(text == "true")),
+            _ => text.parse().ok().map(Value::Int),
+        }
+    }
+
+    /// In quotes and without its type, or "not set".
+    pub fn describe(self) -> &'a str {
+        if self.is_unset() { "not set" } else { self.split().0 }
+    }
+
+    fn split(self) -> (&'a str, &'a str) {
+        let typed = self.0.strip_prefix("the value ").and_then(|it| it.rsplit_once(" of type "));
+        typed.unwrap_or((self.0, "'longstr'"))
+    }
+}
