@@ -162,7 +162,7 @@ Declared: TypeAlias = tuple[Literal['exchange', 'queue', 'binding'], str, str]
 class Producer:
     """Adds the default properties, declares lazily, and tries once more after a loss."""
 
-    def __new__(cls, exchange: str, queue: Queue | str) -> Producer: ...
+    def __new__(cls, exchange: str, queue: Queue | str, mandatory: bool = True) -> Producer: ...
     def prepare(
         self, body: Body, routing_key: Text | None, properties: BasicProperties | None
     ) -> RawMessage:

@@ -29,16 +29,19 @@ _ITEMS_PER_TURN = 256
 class Route:
     """Where a producer sends."""
 
-    def __init__(self, exchange: str, queue: QueueConfig | str) -> None:
+    def __init__(self, exchange: str, queue: QueueConfig | str, mandatory: bool = True) -> None:
         if not isinstance(exchange, str):
             raise TypeError(f"exchange must be a name, or '' for the default one, not {exchange!r}")
+        if not isinstance(mandatory, bool):
+            raise TypeError(f'mandatory must be True or False, not {mandatory!r}')
         self.exchange = exchange
         self.queue = queue
+        self.mandatory = mandatory
         with translated():
-            self.engine = _native.Producer(exchange, _to_engine(queue))
+            self.engine = _native.Producer(exchange, _to_engine(queue), mandatory)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Route, (self.exchange, self.queue)
+        return Route, (self.exchange, self.queue, self.mandatory)
 
     def prepare(
         self, body: Body, routing_key: Text | None, properties: BasicProperties | None

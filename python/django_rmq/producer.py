@@ -23,9 +23,15 @@ class Producer:
     """Publishes with confirms. It opens nothing until then, and may be shared by threads."""
 
     def __init__(
-        self, exchange: str = '', queue: QueueConfig | str = '', using: str | None = None
+        self,
+        exchange: str = '',
+        queue: QueueConfig | str = '',
+        using: str | None = None,
+        *,
+        mandatory: bool = True,
     ) -> None:
-        self._route = Route(exchange, queue)
+        """With `mandatory=False`, a message that no queue takes is a success."""
+        self._route = Route(exchange, queue, mandatory)
         self._using = using
 
     @property
@@ -34,7 +40,7 @@ class Producer:
 
     @exchange.setter
     def exchange(self, exchange: str) -> None:
-        self._route = Route(exchange, self._route.queue)
+        self._route = Route(exchange, self._route.queue, self._route.mandatory)
 
     @property
     def queue(self) -> str:
@@ -42,7 +48,8 @@ class Producer:
 
     @queue.setter
     def queue(self, name: str) -> None:
-        self._route = Route(self.exchange, _renamed(self._route.queue, name))
+        queue = _renamed(self._route.queue, name)
+        self._route = Route(self.exchange, queue, self._route.mandatory)
 
     def __repr__(self) -> str:
         return f'<{type(self).__name__} exchange={self.exchange!r} queue={self.queue!r}>'

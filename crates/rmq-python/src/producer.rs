@@ -36,8 +36,10 @@ fn prepare(
 #[pymethods]
 impl Producer {
     #[new]
-    fn new(exchange: &str, queue: &Any) -> PyResult<Self> {
-        Ok(Self(Arc::new(Route::new(exchange, queue_spec(queue)?).map_err(raise)?)))
+    #[pyo3(signature = (exchange, queue, mandatory = true))]
+    fn new(exchange: &str, queue: &Any, mandatory: bool) -> PyResult<Self> {
+        let route = Route::new(exchange, queue_spec(queue)?).map_err(raise)?;
+        Ok(Self(Arc::new(route.mandatory(mandatory))))
     }
 
     fn prepare<'py>(

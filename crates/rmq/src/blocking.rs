@@ -92,7 +92,11 @@ macro_rules! same_options {
 pub struct ProducerBuilder(crate::ProducerBuilder);
 
 impl ProducerBuilder {
-    same_options!("ProducerBuilder": exchange(exchange: impl Into<String>), queue(queue: impl Into<QueueSpec>));
+    same_options!("ProducerBuilder":
+        exchange(exchange: impl Into<String>),
+        queue(queue: impl Into<QueueSpec>),
+        mandatory(mandatory: bool),
+    );
 
     pub fn build(self) -> Result<Producer, Error> {
         self.0.build().map(Producer)

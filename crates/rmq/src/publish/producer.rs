@@ -10,11 +10,12 @@ pub struct ProducerBuilder {
     client: Client,
     exchange: String,
     queue: QueueSpec,
+    mandatory: bool,
 }
 
 impl ProducerBuilder {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, exchange: String::new(), queue: "".into() }
+        Self { client, exchange: String::new(), queue: "".into(), mandatory: true }
     }
 
     pub fn exchange(self, exchange: impl Into<String>) -> Self {
@@ -27,10 +28,16 @@ impl ProducerBuilder {
         Self { queue: queue.into(), ..self }
     }
 
+    /// With `false`, a message that no queue takes is a success. It is for events that may have no
+    /// subscriber, and for a delayed-message exchange.
+    pub fn mandatory(self, mandatory: bool) -> Self {
+        Self { mandatory, ..self }
+    }
+
     /// Opens nothing.
     pub fn build(self) -> Result<Producer, Error> {
         Ok(Producer {
-            route: Arc::new(Route::new(&self.exchange, self.queue)?),
+            route: Arc::new(Route::new(&self.exchange, self.queue)?.mandatory(self.mandatory)),
             client: self.client,
         })
     }

@@ -19,6 +19,7 @@ pub struct Route {
     exchange: Text,
     queue: QueueSpec,
     default_key: Text,
+    mandatory: bool,
     /// The id of the client that it was declared with.
     declared_for: AtomicU64,
     declarations: AtomicU64,
@@ -33,7 +34,12 @@ impl Route {
         queue.check()?;
         let (declared_for, declarations, declaring) = Default::default();
         let (exchange, default_key) = (exchange.into(), queue.name().into());
-        Ok(Self { exchange, queue, default_key, declared_for, declarations, declaring })
+        let mandatory = true;
+        Ok(Self { exchange, queue, default_key, mandatory, declared_for, declarations, declaring })
+    }
+
+    pub fn mandatory(self, mandatory: bool) -> Self {
+        Self { mandatory, ..self }
     }
 
     /// Checks the message, and adds what every message gets.
@@ -48,7 +54,7 @@ impl Route {
 
     pub fn prepare_exactly(&self, message: Message) -> Result<Publish, InvalidInput> {
         let key = message.routing_key.unwrap_or_else(|| self.default_key.clone());
-        Publish::new(self.exchange.clone(), key, &message.properties, message.body, true)
+        Publish::new(self.exchange.clone(), key, &message.properties, message.body, self.mandatory)
     }
 
     /// Counts declarations, so that a failed publish can tell if one has come since it was sent.

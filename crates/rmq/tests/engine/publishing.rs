@@ -146,3 +146,13 @@ fn a_client_outlives_the_runtime_that_first_used_it() {
     }
     assert_eq!(rmq::blocking::wait(bodies(queue.name())), ["a", "b"]);
 }
+
+#[tokio::test]
+async fn a_message_that_is_not_mandatory_needs_no_queue() {
+    let (client, queue) = (client(), new_queue());
+    let producer = client.producer().queue(queue.clone()).mandatory(false).build().unwrap();
+    let messages = [Message::new("dropped").routing_key(unique("nowhere")), Message::new("kept")];
+    producer.publish(messages[0].clone()).await.unwrap();
+    assert_eq!(producer.publish_many(messages).await.unwrap(), 2);
+    assert_eq!(status(queue.name()).await.ready, 1);
+}
