@@ -1,7 +1,8 @@
 """What a row's columns hold. To change any of it, add a version and keep reading this one.
 
 Version 1: `routing_key`, `properties` and `body` are the bytes that go on the wire, and
-`destination` is an AMQP field table.
+`destination` is an AMQP field table. It has `mandatory` only where that is false. A relay that
+doesn't know the key keeps a row that no queue takes, for one that does.
 """
 
 from __future__ import annotations
@@ -23,8 +24,10 @@ def partition_of(alias: str, ordering_key: str | bytes) -> int:
     return int.from_bytes(digest, 'big') >> 1
 
 
-def encode_destination(exchange: str, queue: QueueConfig | str) -> bytes:
+def encode_destination(exchange: str, queue: QueueConfig | str, mandatory: bool = True) -> bytes:
     table: dict[str, Any] = {'exchange': exchange, 'queue': str(queue)}
+    if not mandatory:
+        table['mandatory'] = False
     if isinstance(queue, QueueConfig):
         table['durable'] = bool(queue.durable)
         table['arguments'] = queue.arguments
@@ -50,4 +53,4 @@ def producer_for(version: int, destination: bytes) -> _native.Producer:
         if 'durable' in table:
             bindings = [tuple(each) for each in table['bindings']]
             queue = _native.Queue(queue, table['durable'], table['arguments'], bindings)
-        return _native.Producer(table['exchange'], queue)
+        return _native.Producer(table['exchange'], queue, table.get('mandatory', True))

@@ -43,9 +43,11 @@ class OutboxProducer:
         queue: QueueConfig | str = '',
         using: str | None = None,
         database: str = DEFAULT_DB_ALIAS,
+        *,
+        mandatory: bool = True,
     ) -> None:
-        self._route = Route(exchange, queue)
-        self._destination = encode_destination(exchange, queue)
+        self._route = Route(exchange, queue, mandatory)
+        self._destination = encode_destination(exchange, queue, mandatory)
         self._using = using
         self._database = database
 
