@@ -1,4 +1,4 @@
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use crate::{Envelope, Properties, Publish, Reply, Text};
 
@@ -21,16 +21,16 @@ struct Pending<T> {
 
 /// A channel's unconfirmed publishes, each with whatever waits for it.
 pub struct Confirms<T> {
-    /// By sequence number from `first`. A hole was confirmed out of order.
-    pending: VecDeque<Option<Pending<T>>>,
-    first: u64,
+    /// By sequence number. One may stay for ever while later ones are confirmed.
+    pending: BTreeMap<u64, Pending<T>>,
+    published: u64,
     /// Returns come in publishing order, so the next one is for this number or a later one.
     next_returnable: u64,
 }
 
 impl<T> Default for Confirms<T> {
     fn default() -> Self {
-        Self { pending: VecDeque::new(), first: 1, next_returnable: 1 }
+        Self { pending: BTreeMap::new(), published: 0, next_returnable: 1 }
     }
 }
 
@@ -40,7 +40,8 @@ impl<T> Confirms<T> {
     }
 
     pub fn push(&mut self, publish: Publish, waiter: T) {
-        self.pending.push_back(Some(Pending { publish, returned: None, waiter }));
+        self.published += 1;
+        self.pending.insert(self.published, Pending { publish, returned: None, waiter });
     }
 
     /// Marks the publish that a return is for. False when none fits.
@@ -49,33 +50,32 @@ impl<T> Confirms<T> {
     /// itself leaves alone, to the id, to none.
     pub fn handle_return(&mut self, reply: Reply, returned: &Envelope) -> bool {
         let wanted = untouched(returned);
-        let index = self
+        let number = self
             .find(returned, |sent| untouched(sent) == wanted)
             .or_else(|| {
                 let id = message_id(returned);
                 self.find(returned, |sent| message_id(sent) == id)
             })
             .or_else(|| self.find(returned, |_| true));
-        let Some(index) = index else { return false };
-        if let Some(Some(pending)) = self.pending.get_mut(index) {
+        let Some(number) = number else { return false };
+        if let Some(pending) = self.pending.get_mut(&number) {
             pending.returned = Some(reply);
         }
-        self.next_returnable = self.first + index as u64 + 1;
+        self.next_returnable = number + 1;
         true
     }
 
-    fn find(&self, returned: &Envelope, fits: impl Fn(&Envelope) -> bool) -> Option<usize> {
-        let start = self.next_returnable.saturating_sub(self.first) as usize;
-        (start..self.pending.len()).find(|&index| {
-            self.pending[index].as_ref().is_some_and(|Pending { publish, .. }| {
+    fn find(&self, returned: &Envelope, fits: impl Fn(&Envelope) -> bool) -> Option<u64> {
+        let found =
+            self.pending.range(self.next_returnable..).find(|(_, Pending { publish, .. })| {
                 let sent = &publish.envelope;
                 publish.mandatory
                     && sent.routing_key == returned.routing_key
                     && sent.exchange == returned.exchange
                     && sent.body == returned.body
                     && fits(sent)
-            })
-        })
+            });
+        found.map(|(number, _)| *number)
     }
 
     pub fn handle_confirm(
@@ -85,11 +85,8 @@ impl<T> Confirms<T> {
         acked: bool,
         mut resolve: impl FnMut(T, Confirmation),
     ) {
-        let Some(last) = tag.checked_sub(self.first) else { return };
-        let last = usize::try_from(last).unwrap_or(usize::MAX);
-        let start = if multiple { 0 } else { last };
-        let covered = self.pending.iter_mut().take(last.saturating_add(1)).skip(start);
-        for pending in covered.filter_map(Option::take) {
+        let first = if multiple { 0 } else { tag };
+        for (_, pending) in self.pending.extract_if(first..=tag, |_, _| true) {
             let confirmation = match pending.returned {
                 _ if !acked => Confirmation::Nacked,
                 Some(reply) => Confirmation::Returned(reply),
@@ -97,15 +94,11 @@ impl<T> Confirms<T> {
             };
             resolve(pending.waiter, confirmation);
         }
-        while let Some(None) = self.pending.front() {
-            self.pending.pop_front();
-            self.first += 1;
-        }
     }
 
     /// Those that will never be confirmed, in publishing order.
     pub fn into_pending(self) -> impl Iterator<Item = (Publish, T)> {
-        self.pending.into_iter().flatten().map(|pending| (pending.publish, pending.waiter))
+        self.pending.into_values().map(|pending| (pending.publish, pending.waiter))
     }
 }
 
