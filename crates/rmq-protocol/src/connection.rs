@@ -112,6 +112,10 @@ impl Connection {
         self.server_version.as_deref()
     }
 
+    pub fn channel_max(&self) -> u16 {
+        self.tuning.channel_max
+    }
+
     pub fn last_received(&self) -> Instant {
         self.heartbeat.last_received
     }

@@ -20,14 +20,16 @@ use crate::{
     transport::{Mailbox, until},
 };
 
-/// An ack costs the broker a walk past all that its channel holds, so more go on another channel.
-const HELD_PER_CHANNEL: u32 = 500;
-/// Of a connection's 2,047.
-const MOST_CHANNELS: usize = 2000;
+/// An ack costs the broker a step for each letter that its channel holds, so a scan moves on to a
+/// new channel after so many steps. No sooner, as passing a user's limit ends the connection.
+const STEPS_PER_CHANNEL: u64 = 500_000;
+/// With no acks, each channel holds twice as many as the one before.
+const FIRST_CHANNEL_LETTERS: u32 = 20_000;
 /// After two such silences with nothing ready, somebody else has taken the rest.
 const SILENCE: Duration = Duration::from_millis(500);
 const SILENCES_WHILE_READY: u32 = 40;
 const WAIT_FOR_REQUEUE: Duration = Duration::from_secs(3);
+const WAIT_FOR_EACH: Duration = Duration::from_micros(200);
 
 pub(super) struct Fetcher {
     connection: Connection,
@@ -44,12 +46,22 @@ pub(super) struct Fetcher {
 struct Holder {
     channel: Channel,
     held: u32,
+    /// Those of `held` that earlier rounds left.
+    kept: u32,
+    /// What its acks have cost the broker.
+    steps: u64,
+}
+
+impl Holder {
+    fn open(connection: &Connection) -> Result<Self, Error> {
+        Ok(Self { channel: connection.channel()?, held: 0, kept: 0, steps: 0 })
+    }
 }
 
 impl Fetcher {
     pub fn new(connection: Connection, queue: &str) -> Result<Self, Error> {
         Ok(Self {
-            current: Holder { channel: connection.channel()?, held: 0 },
+            current: Holder::open(&connection)?,
             connection,
             queue: queue.into(),
             earlier: Vec::new(),
@@ -68,14 +80,17 @@ impl Fetcher {
         self.current.held > 0 || !self.earlier.is_empty()
     }
 
-    pub fn can_hold_more(&self) -> bool {
-        self.earlier.len() < MOST_CHANNELS
-    }
-
     /// What is held can't be acked after this.
     pub fn spread(&mut self) -> Result<(), Error> {
-        if self.current.held >= HELD_PER_CHANNEL {
-            let fresh = Holder { channel: self.connection.channel()?, held: 0 };
+        let Holder { held, steps, .. } = self.current;
+        self.current.kept = held;
+        let doublings = self.earlier.len().min(16);
+        let is_full = steps >= STEPS_PER_CHANNEL || held >> doublings >= FIRST_CHANNEL_LETTERS;
+        let channel_max = self.channel().lock()?.protocol.channel_max();
+        // The current one, the fresh one, and one to watch the letters come back.
+        let has_room = self.earlier.len() + 3 <= channel_max.into();
+        if has_room && is_full {
+            let fresh = Holder::open(&self.connection)?;
             self.earlier.push(std::mem::replace(&mut self.current, fresh));
         }
         Ok(())
@@ -115,6 +130,7 @@ impl Fetcher {
     /// For a message of the last round that has ended.
     pub fn ack(&mut self, tag: u64) {
         self.current.held -= 1;
+        self.current.steps += u64::from(self.current.kept);
         self.channel().settle_in_bulk(tag, Settlement::Ack, usize::MAX);
     }
 
@@ -133,12 +149,12 @@ impl Fetcher {
         if kind == Kind::Classic {
             self.earlier.reverse();
         }
-        for Holder { channel, held } in &self.earlier {
+        for Holder { channel, held, .. } in &self.earlier {
             let (before, start) = (ready().await?, Instant::now());
             let was_open = channel.is_open();
             channel.close().await;
             while was_open && ready().await? < before.saturating_add(*held) {
-                if start.elapsed() > WAIT_FOR_REQUEUE {
+                if start.elapsed() > WAIT_FOR_REQUEUE + WAIT_FOR_EACH * *held {
                     return Ok(());
                 }
                 sleep(Duration::from_millis(2)).await;

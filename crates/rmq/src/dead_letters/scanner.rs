@@ -175,9 +175,6 @@ impl<'a> Scanner<'a> {
         if count == 0 || reporter.is_stopped() {
             return Ok(0);
         }
-        if !self.fetcher.can_hold_more() {
-            self.kind = Kind::Other;
-        }
         self.fetcher.begin_round(count as u16).await.map(|()| count)
     }
 
