@@ -53,6 +53,7 @@ class Fault:
     reply_code: int | None
     reply_text: str | None
     is_missing: bool  # the queue or exchange doesn't exist, which not every 404 means
+    may_be_delayed: bool  # returned by what may be a delayed-message exchange: never send it again
     maybe_delivered: bool | None  # None unless it comes from a publish
     returned: RawMessage | None
 

@@ -1,7 +1,5 @@
 //! What the pika-shaped connection and channel are made of.
 
-use std::time::Duration;
-
 use pyo3::{IntoPyObjectExt, prelude::*};
 use rmq::{
     Binding, Exchange, Queue, Text,
@@ -15,9 +13,6 @@ use crate::{
     op::Op,
     tables,
 };
-
-/// A publish on a channel of the caller's own doesn't know its client's setting.
-const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[pyclass(frozen, module = "django_rmq._native")]
 pub struct Connection {
@@ -224,7 +219,7 @@ impl Channel {
     ) -> PyResult<Op> {
         let publish = exact_publish(exchange, routing_key, body, properties, mandatory)?;
         let channel = self.0.clone();
-        Ok(Op::new(async move { front::publish_on(&channel, &publish, PUBLISH_TIMEOUT).await }))
+        Ok(Op::new(async move { front::publish_on(&channel, &publish).await }))
     }
 
     fn settle(&self, tag: &Any, action: &str, multiple: bool, requeue: bool) -> PyResult<()> {

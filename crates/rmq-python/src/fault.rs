@@ -45,6 +45,11 @@ impl Fault {
     }
 
     #[getter]
+    fn may_be_delayed(&self) -> bool {
+        self.error.may_be_delayed()
+    }
+
+    #[getter]
     fn returned<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         let Error::Unroutable { exchange, message, .. } = &self.error else { return Ok(None) };
         let key = message.routing_key.clone().unwrap_or_default();

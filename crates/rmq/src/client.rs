@@ -15,7 +15,7 @@ use futures_util::{
 use crate::{
     Channel, Config, ConsumerBuilder, Error, Node, ProducerBuilder, QueueSpec, metrics,
     process::PerProcess,
-    publish::ChannelPool,
+    publish::{ChannelPool, Limits},
     runtime::{self, lock},
     transport::Connection,
     transport::{dial, dial_node},
@@ -34,6 +34,7 @@ struct Inner {
     id: u64,
     config: Arc<Config>,
     publishing: PerProcess<Mutex<Option<Dialing>>>,
+    limits: PerProcess<Arc<Limits>>,
 }
 
 /// One node's answer to [`Client::check`].
@@ -52,7 +53,8 @@ impl Client {
         static IDS: AtomicU64 = AtomicU64::new(1);
         config.check()?;
         let id = IDS.fetch_add(1, Ordering::Relaxed);
-        Ok(Self(Arc::new(Inner { id, config: config.into(), publishing: PerProcess::default() })))
+        let (publishing, limits) = Default::default();
+        Ok(Self(Arc::new(Inner { id, config: config.into(), publishing, limits })))
     }
 
     pub fn from_url(url: &str) -> Result<Self, Error> {
@@ -81,7 +83,7 @@ impl Client {
         join_all(self.config().nodes.iter().map(async |node| {
             let (config, target, start) = (self.0.config.clone(), node.clone(), Instant::now());
             let opened = runtime::run(async move {
-                dial_node(&config, &target, "check").await.map(Connection::new)
+                Ok(Connection::new(dial_node(&config, &target, "check").await?, config))
             });
             let opened = opened.await;
             let latency = start.elapsed();
@@ -108,7 +110,7 @@ impl Client {
     #[doc(hidden)]
     pub async fn connect(&self, role: &str) -> Result<Connection, Error> {
         let (config, role) = (self.0.config.clone(), role.to_owned());
-        runtime::run(async move { dial(&config, &role).await.map(Connection::new) }).await
+        runtime::run(async move { Ok(Connection::new(dial(&config, &role).await?, config)) }).await
     }
 
     #[doc(hidden)]
@@ -130,7 +132,8 @@ impl Client {
                 }
                 Some((dialing, None)) => dialing.clone(),
                 earlier => {
-                    let dialing = self.dial_pool(earlier.is_some());
+                    let ended = earlier.and_then(|(_, dialed)| dialed?.as_ref().ok());
+                    let dialing = self.dial_pool(earlier.is_some(), ended.cloned());
                     current.insert(dialing).clone()
                 }
             }
@@ -138,14 +141,21 @@ impl Client {
         dialing.await
     }
 
-    fn dial_pool(&self, again: bool) -> Dialing {
-        let config = self.0.config.clone();
+    pub(crate) fn limits(&self) -> &Arc<Limits> {
+        self.0.limits.get()
+    }
+
+    fn dial_pool(&self, again: bool, ended: Option<Arc<ChannelPool>>) -> Dialing {
+        let (config, limits) = (self.0.config.clone(), self.limits().clone());
         let dialing = runtime::run(async move {
-            let connection = Connection::new(dial(&config, "publisher").await?);
+            if let Some(pause) = ended.and_then(|pool| pool.learn_from_close()) {
+                runtime::sleep(pause).await;
+            }
+            let connection = Connection::shared(dial(&config, "publisher").await?, config);
             if again {
                 metrics::reconnected("publisher");
             }
-            Ok(Arc::new(ChannelPool::new(connection)))
+            Ok(ChannelPool::new(connection, limits))
         });
         let dialing = dialing.boxed().shared();
         runtime::handle().spawn(dialing.clone().map(drop));

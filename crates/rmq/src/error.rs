@@ -1,8 +1,11 @@
 use std::time::Duration;
 
-use rmq_protocol::{InvalidInput, ProtocolError, Reply};
+use rmq_protocol::{InvalidInput, ProtocolError, Reply, Value};
 
 use crate::{Message, refusal};
+
+const DELAYED_ADVICE: &str = "a delayed-message exchange says so of every message with x-delay, \
+                              and delivers it later. Publish to one with mandatory=False";
 
 /// Why an operation failed. It never holds a password.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -24,7 +27,7 @@ pub enum Error {
     VirtualHost(Reply),
     #[error("the connection was lost: {0}")]
     ConnectionLost(String),
-    #[error("the broker closed the connection ({0})")]
+    #[error("the broker closed the connection ({0}){advice}", advice = refusal::advice(.0))]
     ConnectionClosed(Reply),
     #[error("the broker closed the channel ({0}){advice}", advice = refusal::advice(.0))]
     ChannelClosed(Reply),
@@ -39,9 +42,9 @@ pub enum Error {
     #[error("the channel or its connection is closed")]
     Closed,
     #[error(
-        "no queue takes the routing key {key:?} on the exchange {exchange:?} ({reply}): declare \
-         the queue, or bind it",
-        key = message.routing_key.clone().unwrap_or_default()
+        "no queue takes the routing key {key:?} on the exchange {exchange:?} ({reply}): {advice}",
+        key = message.routing_key.clone().unwrap_or_default(),
+        advice = if self.may_be_delayed() { DELAYED_ADVICE } else { "declare the queue, or bind it" }
     )]
     Unroutable { reply: Reply, exchange: crate::Text, message: Box<Message> },
     #[error("the broker refused the message: a queue is full, or unavailable")]
@@ -86,18 +89,34 @@ impl Error {
         self.reply().is_some_and(refusal::is_missing)
     }
 
+    /// Whether a delayed-message exchange may have kept the message that it returned. Sending
+    /// that again would make a duplicate.
+    #[doc(hidden)]
+    pub fn may_be_delayed(&self) -> bool {
+        let Self::Unroutable { exchange, message, .. } = self else { return false };
+        // The exchange negates the header as it delivers, and routes such a message at once.
+        let is_ahead = |delay: Value| delay.as_int().is_none_or(|millis| millis > 0);
+        !exchange.is_empty() && message.properties.header("x-delay").is_some_and(is_ahead)
+    }
+
+    pub(crate) fn is_channel_limit(&self) -> bool {
+        self.reply().and_then(refusal::channel_limit).is_some()
+    }
+
     /// Whether a fresh connection might do better.
     pub(crate) fn is_lost_connection(&self) -> bool {
-        matches!(
-            self,
-            Self::ConnectionLost(_) | Self::ConnectionClosed(_) | Self::Protocol(_) | Self::Closed
-        )
+        match self {
+            Self::ConnectionClosed(reply) => !refusal::is_unsupported(reply),
+            Self::ConnectionLost(_) | Self::Protocol(_) | Self::Closed => true,
+            _ => false,
+        }
     }
 
     /// Whether it will last until somebody changes a setting.
     pub(crate) fn needs_a_person(&self) -> bool {
         match self {
             Self::Protocol(error) => !matches!(error, ProtocolError::Silent(_)),
+            Self::ConnectionClosed(reply) => refusal::is_unsupported(reply),
             Self::Invalid(_)
             | Self::Tls(_)
             | Self::Authentication(_)

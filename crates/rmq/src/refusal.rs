@@ -10,6 +10,7 @@ pub(crate) const PRECONDITION_FAILED: u16 = 406;
 /// An exchange type that the broker lacks. Some versions close the whole connection over it.
 pub(crate) const COMMAND_INVALID: u16 = 503;
 const NOT_ALLOWED: u16 = 530;
+const INTERNAL_ERROR: u16 = 541;
 
 /// The fix, to follow the broker's own words.
 pub(crate) fn advice(reply: &Reply) -> &'static str {
@@ -22,6 +23,20 @@ pub(crate) fn advice(reply: &Reply) -> &'static str {
         PRECONDITION_FAILED if reply.text.contains("timed out") => {
             ": settle each delivery sooner, or raise the broker's consumer_timeout"
         }
+        PRECONDITION_FAILED if reply.text.contains("queue limit") => {
+            ": delete queues that aren't used, or raise that limit"
+        }
+        NOT_ALLOWED if is_connection_limit(reply) => {
+            ": raise that limit. Each consumer takes a connection, and each process one to publish"
+        }
+        NOT_ALLOWED if channel_limit(reply).is_some() => {
+            ": raise that limit, or run fewer consumers and processes under it"
+        }
+        INTERNAL_ERROR if is_unsupported(reply) => {
+            ": make the queue durable or exclusive, or set \
+             deprecated_features.permit.transient_nonexcl_queues = true on the broker"
+        }
+        COMMAND_INVALID if is_unsupported(reply) => ": correct the type, or enable its plugin",
         _ => "",
     }
 }
@@ -33,7 +48,29 @@ pub(crate) fn is_missing(reply: &Reply) -> bool {
 
 /// During the handshake. A limit on connections has the same code.
 pub(crate) fn is_about_virtual_host(reply: &Reply) -> bool {
-    reply.code == NOT_ALLOWED && !reply.text.contains("limit")
+    reply.code == NOT_ALLOWED && !is_connection_limit(reply)
+}
+
+/// That of a user, a virtual host or a node.
+fn is_connection_limit(reply: &Reply) -> bool {
+    reply.text.contains("connection limit")
+}
+
+/// From "number of channels opened for user 'U' has reached the maximum allowed user limit of (8)".
+/// A node's limit is worded alike.
+pub(crate) fn channel_limit(reply: &Reply) -> Option<usize> {
+    let text = reply.text.strip_prefix("NOT_ALLOWED - number of channels opened")?;
+    let stated = text.rsplit_once('(').and_then(|(_, it)| it.strip_suffix(')')?.parse().ok());
+    Some(stated.unwrap_or(usize::MAX))
+}
+
+/// Whether it closed the connection over a transient queue or a type of exchange.
+pub(crate) fn is_unsupported(reply: &Reply) -> bool {
+    match reply.code {
+        INTERNAL_ERROR => reply.text.contains("transient_nonexcl_queues"),
+        COMMAND_INVALID => reply.text.contains("exchange type"),
+        _ => false,
+    }
 }
 
 /// The limit isn't negotiated. It only shows in "message size 9 is larger than ... max size 8".

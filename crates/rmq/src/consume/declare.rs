@@ -56,8 +56,8 @@ async fn declare_or_accept(connection: &Connection, queue: &Queue) -> Result<Opt
         Err(refusal)
             if matches!(refusal.reply_code(), Some(PRECONDITION_FAILED | ACCESS_REFUSED)) =>
         {
-            match connection.channel()?.inspect_queue(&queue.name).await {
-                Ok(_) => Ok(Some(refusal)),
+            match connection.channel()?.check_queue(&queue.name).await {
+                Ok(()) => Ok(Some(refusal)),
                 Err(_) => Err(refusal),
             }
         }

@@ -77,7 +77,8 @@ pub(super) async fn send_to_own(
         Err(Error::Unroutable { .. }) => {
             report_gone(queue);
             let pool = client.channel_pool().await?;
-            let (_channel, _permit) = pool.private_channel().await?;
+            // Holding one bounds how many copies declare at once.
+            let _lease = pool.private_channel().await?;
             declare_own(&pool.connection, queue).await?;
             send(client, None, copy).await.map_err(|it| it.error)
         }

@@ -11,8 +11,9 @@ use super::{
 use crate::{
     Channel, Client, Error,
     publish::send,
+    refusal::ACCESS_REFUSED,
     retry::headers::{self, DELIVERY_COUNT},
-    transport::Settlement,
+    transport::{Connection, Settlement},
 };
 
 /// One less than a scan allows itself, for the requeue after a copy that fails.
@@ -35,12 +36,12 @@ impl Renewer {
     /// Fetches the first letter, and gives it back or moves it to the end. A quorum queue that
     /// isn't ours is left alone, as one requeue may be too many there.
     pub async fn renew(&mut self, channel: &Channel, queue: &str) -> Result<(), Error> {
-        if self.kind.is_none() && channel.inspect_queue(queue).await?.ready > 0 {
+        if self.kind.is_none() && may_hold_letters(channel.connection(), queue).await? {
             self.kind = Some(probe(channel.connection(), queue).await?);
         }
         let is_paused = self.failed_at.is_some_and(|time| time.elapsed() < PAUSE_AFTER_FAILURE);
         if self.kind == Some(Kind::Other) || is_paused {
-            return channel.inspect_queue(queue).await.map(drop);
+            return channel.check_queue(queue).await;
         }
         let fetched = channel.get(queue, false).await.inspect_err(|_| self.kind = None)?;
         let Some((incoming, _)) = fetched else { return Ok(()) };
@@ -63,5 +64,13 @@ impl Renewer {
         }
         channel.settle(incoming.tag, settlement, false);
         result
+    }
+}
+
+async fn may_hold_letters(connection: &Connection, queue: &str) -> Result<bool, Error> {
+    match connection.channel()?.inspect_queue(queue).await {
+        Ok(status) => Ok(status.ready > 0),
+        Err(error) if error.reply_code() == Some(ACCESS_REFUSED) => Ok(true),
+        Err(error) => Err(error),
     }
 }

@@ -1,11 +1,13 @@
-//! What the end of one try means for the message.
+//! What the end of one try means for the message, and whether it gets another.
 
-use std::time::Instant;
+use std::{mem::replace, time::Instant};
 
-use rmq_protocol::{Confirmation, Properties, Publish, Reply};
+use rmq_protocol::{Confirmation, Properties, Publish, Reply, Text, Value};
 
+use super::{Route, limits::MAX_REFUSALS};
 use crate::{
-    Error, Message, PublishError,
+    Client, Error, Message, PublishError,
+    config::LONGEST_TIME,
     metrics::{self, PublishOutcome},
     refusal,
     transport::ConfirmResult,
@@ -18,8 +20,19 @@ pub(super) struct Attempts {
     pub sent_at: Option<Instant>,
     /// An earlier try may have arrived.
     maybe_delivered: bool,
-    pub resent: bool,
-    pub redeclared: bool,
+    /// It goes with nothing else on its channel, so that a closed channel points to it alone.
+    pub alone: bool,
+    resent: bool,
+    redeclared: bool,
+    channel_refusals: u32,
+}
+
+/// What follows a try that failed.
+pub(super) enum Next {
+    Resend(Error),
+    /// Send it again if its queue or exchange proves to have been deleted.
+    Redeclare(Error),
+    Fail(Error),
 }
 
 pub(super) enum AttemptError {
@@ -36,6 +49,44 @@ impl AttemptError {
 }
 
 impl Attempts {
+    pub fn new(publish: &Publish, client: &Client) -> Self {
+        Self { alone: may_close_channel(publish, client), ..Self::default() }
+    }
+
+    pub fn after(
+        &mut self,
+        failure: AttemptError,
+        client: &Client,
+        route: Option<&Route>,
+        publish: &Publish,
+    ) -> Next {
+        let error = match failure {
+            AttemptError::Lost(error) if self.may_resend(&error) => return Next::Resend(error),
+            AttemptError::Lost(error) | AttemptError::Final(error) => error,
+        };
+        if let Error::TooLarge { limit, .. } = error {
+            client.limits().set_max_body(limit);
+        }
+        let may_help = route.is_some_and(|route| route.may_redeclare(publish, &error));
+        if may_help && !replace(&mut self.redeclared, true) {
+            Next::Redeclare(error)
+        } else {
+            Next::Fail(error)
+        }
+    }
+
+    /// A loss earns one more try. Another caller's mistake, or our own excess of channels, never
+    /// costs a message its last.
+    fn may_resend(&mut self, error: &Error) -> bool {
+        if error.is_channel_limit() {
+            self.channel_refusals += 1;
+            return self.channel_refusals <= MAX_REFUSALS;
+        }
+        let was_shared =
+            matches!(error, Error::ChannelClosed(_)) && !replace(&mut self.alone, true);
+        !replace(&mut self.resent, true) || was_shared
+    }
+
     pub fn handle_confirm(
         &mut self,
         confirm: ConfirmResult,
@@ -48,7 +99,9 @@ impl Attempts {
                 Ok(())
             }
             ConfirmResult::Answered(Confirmation::Returned(reply)) => {
-                Err(AttemptError::Final(unroutable(reply, publish)))
+                let error = unroutable(reply, publish);
+                self.maybe_delivered |= error.may_be_delayed();
+                Err(AttemptError::Final(error))
             }
             // One queue may have refused it while another took it.
             ConfirmResult::Answered(Confirmation::Nacked) => {
@@ -60,7 +113,11 @@ impl Attempts {
                 None if at_fault => Err(AttemptError::Final(error)),
                 None => {
                     self.maybe_delivered = true;
-                    Err(AttemptError::Lost(error))
+                    Err(match error {
+                        // It is still in the broker's socket, and arrives when the alarm ends.
+                        Error::Blocked { .. } => AttemptError::Final(error),
+                        _ => AttemptError::Lost(error),
+                    })
                 }
             },
         }
@@ -93,4 +150,21 @@ fn too_large(error: &Error, publish: &Publish) -> Option<Error> {
     let limit = refusal::max_message_size(reply)?;
     let size = publish.envelope().body.len();
     (size > limit).then(|| Error::TooLarge { size, limit, reply: reply.clone() })
+}
+
+/// Whether the broker might close the channel over this message.
+fn may_close_channel(publish: &Publish, client: &Client) -> bool {
+    let envelope = publish.envelope();
+    let Ok(properties) = Properties::decode(&envelope.properties) else { return true };
+    let is_a_time = |text: &Text| {
+        let millis = text.as_str().and_then(|digits| digits.parse::<u128>().ok());
+        millis.is_some_and(|millis| millis <= LONGEST_TIME.as_millis())
+    };
+    let is_no_list = |key| !matches!(properties.header(key), None | Some(Value::Array(_)));
+    envelope.body.len() > client.limits().max_body()
+        || properties.user_id.as_ref().is_some_and(|id| id != client.config().user.as_str())
+        || !properties.expiration.as_ref().is_none_or(is_a_time)
+        || properties.reply_to.as_ref().is_some_and(|to| to == "amq.rabbitmq.reply-to")
+        || is_no_list("CC")
+        || is_no_list("BCC")
 }

@@ -1,6 +1,8 @@
 mod attempts;
 mod batch;
 mod channel_pool;
+mod lease;
+mod limits;
 mod message;
 mod pipeline;
 mod producer;
@@ -9,6 +11,7 @@ mod single;
 
 pub use batch::Batch;
 pub(crate) use channel_pool::ChannelPool;
+pub(crate) use limits::Limits;
 pub use message::Message;
 pub use pipeline::Pipeline;
 pub use producer::{Producer, ProducerBuilder};

@@ -10,12 +10,13 @@ use rmq_protocol::Publish;
 
 use super::{
     Route,
-    attempts::{AttemptError, Attempts},
-    channel_pool::may_close_channel,
+    attempts::{Attempts, Next},
+    lease::Lease,
+    limits::MAX_REFUSALS,
     single::unblocked,
 };
 use crate::{
-    Channel, Client, Error, PublishError,
+    Client, Error, PublishError,
     backoff::Backoff,
     runtime::{sleep, within},
     transport::{ConfirmResult, Waiter},
@@ -32,15 +33,13 @@ struct Item<T> {
     token: T,
     publish: Publish,
     attempts: Attempts,
-    /// It goes with nothing else under way, so that a closed channel points to it alone.
-    alone: bool,
 }
 
 /// Every message that is pushed gets exactly one outcome, with its token.
 pub struct Pipeline<T> {
     client: Client,
     route: Option<Arc<Route>>,
-    channel: Option<Channel>,
+    lease: Option<Lease>,
     confirms: Arc<Mailbox<(u64, ConfirmResult)>>,
     /// The three maps are keyed by the order of pushing.
     unsent: BTreeMap<u64, Item<T>>,
@@ -61,7 +60,7 @@ impl<T> Pipeline<T> {
         Self {
             client,
             route,
-            channel: None,
+            lease: None,
             confirms: Mailbox::new(Arc::default()),
             unsent: BTreeMap::new(),
             sent: BTreeMap::new(),
@@ -77,10 +76,10 @@ impl<T> Pipeline<T> {
 
     /// Never waits. On false, wait for `make_room` before the next.
     pub fn push(&mut self, token: T, publish: Publish) -> bool {
-        let alone = may_close_channel(&publish, &self.client.config().user);
+        let attempts = Attempts::new(&publish, &self.client);
         self.bytes += publish.size();
         self.pushed += 1;
-        let item = Item { token, publish, attempts: Attempts::default(), alone };
+        let item = Item { token, publish, attempts };
         self.unsent.insert(self.pushed, item);
         if let Some(cause) = self.stopped_by.clone() {
             self.stop(cause);
@@ -127,7 +126,7 @@ impl<T> Pipeline<T> {
                 return;
             }
             let step = within(limit, self.step(limit)).await.unwrap_or_else(|| {
-                let driver = self.channel.as_ref().map(Channel::driver);
+                let driver = self.lease.as_ref().map(|lease| lease.channel().driver());
                 Err(driver.map_or(Error::Timeout(limit), |driver| driver.timed_out(limit)))
             });
             if let Err(cause) = step {
@@ -137,15 +136,15 @@ impl<T> Pipeline<T> {
     }
 
     async fn step(&mut self, limit: Duration) -> Result<(), Error> {
-        match &self.channel {
-            Some(channel) if !self.sent.is_empty() => {
+        match &self.lease {
+            Some(lease) if !self.sent.is_empty() => {
                 let confirms = &self.confirms;
                 let any = until(confirms.notify(), || !confirms.items().is_empty());
-                channel.driver().drive_io(any).await;
+                lease.channel().driver().drive_io(any).await;
             }
             _ if !self.awaiting_redeclare.is_empty() => self.redeclare().await?,
-            Some(channel) if channel.is_open() && !channel.is_retired() => {
-                channel.driver().drive_io(unblocked(channel)).await
+            Some(lease) if lease.is_usable() => {
+                lease.channel().driver().drive_io(unblocked(lease.channel())).await
             }
             _ => self.open_channel(limit).await?,
         }
@@ -163,15 +162,16 @@ impl<T> Pipeline<T> {
                     route.declare_once(self.client.id(), &pool).await?;
                     self.generation = route.generation();
                 }
-                pool.connection.channel()
+                pool.private_channel().await
             };
             let error = match opened.await {
-                Ok(channel) => break self.channel = Some(channel),
+                Ok(lease) => break self.lease = Some(lease),
                 Err(error) => error,
             };
             tries += 1;
             let pause = backoff.next();
-            let may_wait = self.channel.is_some() && start.elapsed() + pause * 2 < limit;
+            let may_wait = self.lease.is_some() && start.elapsed() + pause * 2 < limit
+                || error.is_channel_limit() && tries <= MAX_REFUSALS;
             if error.needs_a_person() || !(may_wait || tries == 1 && error.is_lost_connection()) {
                 return Err(error);
             }
@@ -189,9 +189,8 @@ impl<T> Pipeline<T> {
         let redeclared =
             route.redeclare(&*self.client.channel_pool().await?, error, self.generation).await?;
         self.generation = route.generation();
-        for (number, (mut item, error)) in std::mem::take(&mut self.awaiting_redeclare) {
+        for (number, (item, error)) in std::mem::take(&mut self.awaiting_redeclare) {
             if redeclared {
-                item.attempts.redeclared = true;
                 self.unsent.insert(number, item);
             } else {
                 self.finish(item, Err(error));
@@ -201,21 +200,24 @@ impl<T> Pipeline<T> {
     }
 
     fn send_unsent(&mut self) {
-        let Some(channel) = self.channel.clone().filter(|_| self.awaiting_redeclare.is_empty())
-        else {
+        let Some(lease) = self.lease.clone().filter(|_| self.awaiting_redeclare.is_empty()) else {
             return;
         };
+        let channel = lease.channel();
         if channel.is_retired() {
             return;
         }
         let Ok(mut state) = channel.lock() else { return };
+        if !lease.may_publish(&state) {
+            return;
+        }
         while state.blocked_by().is_none()
             && let Some(next) = self.unsent.first_entry()
         {
             let last_sent = self.sent.last_key_value();
-            if last_sent
-                .is_some_and(|(_, last)| self.one_at_a_time || last.alone || next.get().alone)
-            {
+            if last_sent.is_some_and(|(_, last)| {
+                self.one_at_a_time || last.attempts.alone || next.get().attempts.alone
+            }) {
                 break;
             }
             let waiter = Waiter::Many(self.confirms.clone(), *next.key());
@@ -247,27 +249,23 @@ impl<T> Pipeline<T> {
         let confirms = std::mem::take(&mut *self.confirms.items());
         for (number, confirm) in confirms {
             let Some(mut item) = self.sent.remove(&number) else { continue };
-            self.channel.iter().for_each(|channel| channel.note_confirm(&confirm));
+            self.lease.iter().for_each(|lease| lease.channel().note_confirm(&confirm));
             self.one_at_a_time =
                 matches!(confirm, ConfirmResult::Lost { error: Error::ChannelClosed(_), .. });
-            match item.attempts.handle_confirm(confirm, &item.publish) {
-                Ok(()) => self.finish(item, Ok(())),
-                Err(AttemptError::Lost(error @ Error::Blocked { .. })) => {
+            let Err(failure) = item.attempts.handle_confirm(confirm, &item.publish) else {
+                self.finish(item, Ok(()));
+                continue;
+            };
+            match item.attempts.after(failure, &self.client, self.route.as_deref(), &item.publish) {
+                Next::Resend(_) => drop(self.unsent.insert(number, item)),
+                Next::Redeclare(error) => {
+                    drop(self.awaiting_redeclare.insert(number, (item, error)))
+                }
+                Next::Fail(error @ Error::Blocked { .. }) => {
                     self.finish(item, Err(error.clone()));
                     self.stop(error);
                 }
-                Err(AttemptError::Lost(_)) if !item.attempts.resent => {
-                    (item.attempts.resent, item.alone) = (true, item.alone || self.one_at_a_time);
-                    self.unsent.insert(number, item);
-                }
-                Err(AttemptError::Lost(error) | AttemptError::Final(error)) => {
-                    let route = self.route.as_ref().filter(|_| !item.attempts.redeclared);
-                    if route.is_some_and(|route| route.may_redeclare(&item.publish, &error)) {
-                        self.awaiting_redeclare.insert(number, (item, error));
-                    } else {
-                        self.finish(item, Err(error));
-                    }
-                }
+                Next::Fail(error) => self.finish(item, Err(error)),
             }
         }
     }

@@ -7,7 +7,12 @@ use rmq_protocol::{InvalidInput, Publish, Text, short_string};
 use tokio::sync::Mutex;
 
 use super::ChannelPool;
-use crate::{Error, Message, QueueSpec, process::PerProcess, refusal::NOT_FOUND, runtime::within};
+use crate::{
+    Error, Message, QueueSpec,
+    process::PerProcess,
+    refusal::{ACCESS_REFUSED, NOT_FOUND},
+    runtime::within,
+};
 
 const PERSISTENT: u8 = 2;
 /// The lock's holder may be a task that this very thread keeps from running. Declaring twice
@@ -78,6 +83,7 @@ impl Route {
     pub(super) fn may_redeclare(&self, publish: &Publish, error: &Error) -> bool {
         let Some(queue) = self.queue.declared() else { return false };
         match error {
+            _ if error.may_be_delayed() => false,
             Error::Unroutable { .. } if self.exchange.is_empty() => {
                 publish.envelope().routing_key == self.default_key
             }
@@ -102,9 +108,10 @@ impl Route {
             return Ok(true);
         }
         if matches!(error, Error::Unroutable { .. }) && !self.exchange.is_empty() {
-            let (channel, _permit) = pool.private_channel().await?;
-            match channel.inspect_queue(self.queue.name()).await {
+            let lease = pool.private_channel().await?;
+            match lease.channel().inspect_queue(self.queue.name()).await {
                 Err(error) if error.reply_code() == Some(NOT_FOUND) => {}
+                Err(error) if error.reply_code() == Some(ACCESS_REFUSED) => return Ok(false),
                 exists => return exists.map(|_| false),
             }
         }
@@ -116,11 +123,11 @@ impl Route {
     }
 
     async fn declare(&self, pool: &ChannelPool) -> Result<(), Error> {
-        let (channel, _permit) = pool.private_channel().await?;
+        let lease = pool.private_channel().await?;
         match &self.queue {
-            QueueSpec::Named(name) => channel.inspect_queue(name).await?,
-            QueueSpec::Declared(queue) => channel.declare_queue(queue).await?,
-        };
+            QueueSpec::Named(name) => lease.channel().check_queue(name).await?,
+            QueueSpec::Declared(queue) => drop(lease.channel().declare_queue(queue).await?),
+        }
         self.declarations.fetch_add(1, Relaxed);
         Ok(())
     }

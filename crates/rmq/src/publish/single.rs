@@ -1,20 +1,19 @@
 //! One publish, from the call to its one true outcome.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use rmq_protocol::Publish;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{
     ChannelPool, Route,
-    attempts::{AttemptError, Attempts},
-    channel_pool::may_close_channel,
+    attempts::{AttemptError, Attempts, Next},
+    lease::Lease,
 };
 use crate::{
-    Channel, Client, Error, PublishError, runtime::within, transport::Waiter, transport::until,
+    Channel, Client, Error, PublishError,
+    runtime::within,
+    transport::{ConfirmResult, Waiter, until},
 };
 
 /// Sends over the client's publishing connection, and once more if that is lost.
@@ -24,7 +23,8 @@ pub async fn send(
     publish: &Publish,
 ) -> Result<(), PublishError> {
     let limit = client.config().publish_timeout;
-    let mut call = Call { client, route, publish, attempts: Attempts::default(), pool: None };
+    let attempts = Attempts::new(publish, client);
+    let mut call = Call { client, route, publish, attempts, pool: None };
     let result = within(limit, call.run()).await.unwrap_or_else(|| {
         let driver = call.pool.as_ref().map(|pool| pool.connection.driver());
         Err(driver.map_or(Error::Timeout(limit), |driver| driver.timed_out(limit)))
@@ -33,18 +33,17 @@ pub async fn send(
 }
 
 /// Sends on this very channel, as direct reply-to needs. There is no second try.
-pub async fn publish_on(
-    channel: &Channel,
-    publish: &Publish,
-    limit: Duration,
-) -> Result<(), PublishError> {
-    let mut attempts = Attempts::default();
-    let result = match within(limit, try_on(channel, publish, None, &mut attempts)).await {
-        Some(result) => {
-            result.map_err(|(AttemptError::Lost(error) | AttemptError::Final(error))| error)
-        }
-        None => Err(channel.driver().timed_out(limit)),
-    };
+pub async fn publish_on(channel: &Channel, publish: &Publish) -> Result<(), PublishError> {
+    let (limit, mut attempts) =
+        (channel.connection().config().publish_timeout, Attempts::default());
+    let lease = Lease::new(channel.clone());
+    let result =
+        match within(limit, try_on(&lease, publish, &mut None, &mut attempts)).await.flatten() {
+            Some(result) => {
+                result.map_err(|(AttemptError::Lost(error) | AttemptError::Final(error))| error)
+            }
+            None => Err(channel.driver().timed_out(limit)),
+        };
     attempts.finish(result)
 }
 
@@ -62,22 +61,16 @@ impl Call<'_> {
             self.pool = None;
             let pool = self.pool.insert(self.client.channel_pool().await?).clone();
             let mut generation = 0;
-            match self.try_once(&pool, &mut generation).await {
-                Ok(()) => return Ok(()),
-                Err(AttemptError::Lost(error)) if !self.attempts.resent => {
-                    tracing::warn!("Publishing once more, since {error}");
-                    self.attempts.resent = true;
-                }
-                Err(AttemptError::Lost(error) | AttemptError::Final(error)) => {
-                    let redeclaring = self.route.filter(|route| {
-                        !self.attempts.redeclared && route.may_redeclare(self.publish, &error)
-                    });
-                    let Some(route) = redeclaring else { return Err(error) };
+            let Err(failure) = self.try_once(&pool, &mut generation).await else { return Ok(()) };
+            match (self.attempts.after(failure, self.client, self.route, self.publish), self.route)
+            {
+                (Next::Resend(error), _) => tracing::warn!("Publishing once more, since {error}"),
+                (Next::Redeclare(error), Some(route)) => {
                     if !Box::pin(route.redeclare(&pool, &error, generation)).await? {
                         return Err(error);
                     }
-                    self.attempts.redeclared = true;
                 }
+                (Next::Redeclare(error) | Next::Fail(error), _) => return Err(error),
             }
         }
     }
@@ -94,48 +87,61 @@ impl Call<'_> {
                 .map_err(AttemptError::before_sending)?;
             *generation = route.generation();
         }
-        let capacity = pool.reserve_capacity(self.publish).await;
-        if self.attempts.resent || may_close_channel(self.publish, &self.client.config().user) {
-            let (channel, _permit) =
-                pool.private_channel().await.map_err(AttemptError::before_sending)?;
-            return try_on(&channel, self.publish, capacity, &mut self.attempts).await;
+        let mut capacity = pool.reserve_capacity(self.publish).await;
+        loop {
+            let lease = match self.attempts.alone {
+                true => pool.private_channel().await,
+                false => pool.shared_channel(&self.publish.envelope().exchange).await,
+            };
+            let lease = lease.map_err(AttemptError::before_sending)?;
+            if let Some(result) =
+                try_on(&lease, self.publish, &mut capacity, &mut self.attempts).await
+            {
+                return result;
+            }
         }
-        let channel = pool.shared_channel(&self.publish.envelope().exchange);
-        let channel = channel.map_err(AttemptError::before_sending)?;
-        try_on(&channel, self.publish, capacity, &mut self.attempts).await
     }
 }
 
+/// `None` if the lease was revoked before anything was sent.
 async fn try_on(
-    channel: &Channel,
+    lease: &Lease,
     publish: &Publish,
-    capacity: Option<OwnedSemaphorePermit>,
+    capacity: &mut Option<OwnedSemaphorePermit>,
     attempts: &mut Attempts,
-) -> Result<(), AttemptError> {
+) -> Option<Result<(), AttemptError>> {
+    let channel = lease.channel();
+    let sending = async {
+        unblocked(channel).await;
+        let confirm = match write(lease, publish, capacity).transpose()? {
+            Ok(confirm) => confirm,
+            Err(error @ (Error::Invalid(_) | Error::Blocked { .. })) => {
+                return Some(Err(AttemptError::Final(error)));
+            }
+            Err(error) => return Some(Err(AttemptError::Lost(error))),
+        };
+        attempts.sent_at = Some(Instant::now());
+        let Ok(confirm) = confirm.await else {
+            return Some(Err(AttemptError::Final(Error::Closed)));
+        };
+        channel.note_confirm(&confirm);
+        Some(attempts.handle_confirm(confirm, publish))
+    };
+    channel.driver().drive_io(sending).await
+}
+
+fn write(
+    lease: &Lease,
+    publish: &Publish,
+    capacity: &mut Option<OwnedSemaphorePermit>,
+) -> Result<Option<oneshot::Receiver<ConfirmResult>>, Error> {
+    let mut state = lease.channel().lock()?;
+    if !lease.may_publish(&state) {
+        return Ok(None);
+    }
     let (sender, confirm) = oneshot::channel();
-    let driver = channel.driver();
-    driver
-        .drive_io(async {
-            unblocked(channel).await;
-            let waiter = Waiter::One(sender, capacity);
-            match channel.lock().and_then(|mut it| it.publish(channel.number(), publish, waiter)) {
-                Ok(()) => attempts.sent_at = Some(Instant::now()),
-                Err(error @ (Error::Invalid(_) | Error::Blocked { .. })) => {
-                    return Err(AttemptError::Final(error));
-                }
-                Err(error) => return Err(AttemptError::Lost(error)),
-            }
-            let confirm = confirm.await.map_err(|_| AttemptError::Final(Error::Closed))?;
-            channel.note_confirm(&confirm);
-            match attempts.handle_confirm(confirm, publish) {
-                // It is still in the broker's socket, and arrives when the alarm ends.
-                Err(AttemptError::Lost(error @ Error::Blocked { .. })) => {
-                    Err(AttemptError::Final(error))
-                }
-                result => result,
-            }
-        })
-        .await
+    state.publish(lease.channel().number(), publish, Waiter::One(sender, capacity.take()))?;
+    Ok(Some(confirm))
 }
 
 /// What is written during an alarm arrives after it, long after its caller has given up.

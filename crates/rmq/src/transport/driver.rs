@@ -55,6 +55,8 @@ pub(crate) struct Shared {
     pub close_reason: CloseReason,
     /// Notified when the connection opens, is blocked or unblocked, loses a consumer, or ends.
     pub changed: Notify,
+    /// Notified when a channel ends, or has its last confirm.
+    pub channel_freed: Notify,
     /// Wakes the background task.
     pub(super) background_io: Notify,
 }
@@ -74,8 +76,9 @@ impl Driver {
         socket: CloseOnFork<TcpStream>,
         state: impl FnOnce(Arc<Shared>) -> State,
     ) -> io::Result<Arc<Self>> {
-        let (close_reason, changed, background_io) = Default::default();
-        let shared = Arc::new(Shared { socket, close_reason, changed, background_io });
+        let (close_reason, changed, channel_freed, background_io) = Default::default();
+        let shared =
+            Arc::new(Shared { socket, close_reason, changed, channel_freed, background_io });
         let driver = Arc::new(Self {
             node,
             state: Mutex::new(state(shared.clone())),

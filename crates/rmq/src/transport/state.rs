@@ -81,6 +81,21 @@ impl State {
         Ok((number, state.close_reason.clone()))
     }
 
+    /// Whether the channel is open, and the broker owes it nothing.
+    pub fn is_idle(&self, channel: u16) -> bool {
+        self.channels
+            .get(&channel)
+            .is_some_and(|it| it.confirms.is_empty() && it.answers.is_empty())
+    }
+
+    pub fn is_closing_a_channel(&self) -> bool {
+        self.channels.values().any(|state| state.closing)
+    }
+
+    pub(super) fn has_consumers(&self) -> bool {
+        self.channels.values().any(|state| !state.consumers.is_empty())
+    }
+
     pub fn channel_state(&mut self, channel: u16) -> Result<&mut ChannelState, Error> {
         let usable = self.close_by.is_none();
         self.channels
@@ -268,6 +283,7 @@ impl State {
             self.count_confirms(unconfirmed);
         }
         self.set_blocked(None);
+        self.shared.channel_freed.notify_waiters();
         self.shared.background_io.notify_one();
     }
 
@@ -322,6 +338,7 @@ impl State {
                     let unconfirmed = state.end(&reply.map_or(Error::Closed, Error::ChannelClosed));
                     self.count_confirms(unconfirmed);
                 }
+                self.shared.channel_freed.notify_waiters();
             }
             Event::Answer { channel, method } => drop(self.answer(channel, Answer::Method(method))),
             Event::Fetched { channel, incoming, remaining } => {
@@ -364,6 +381,9 @@ impl State {
                     count += 1;
                     waiter.resolve(ConfirmResult::Answered(confirmation));
                 });
+                if state.confirms.is_empty() {
+                    self.shared.channel_freed.notify_waiters();
+                }
                 self.count_confirms(count);
             }
         }

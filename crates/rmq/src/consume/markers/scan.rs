@@ -15,7 +15,7 @@ use crate::{
         Received, Session, declare::declare_own, renewal::report_gone, republish::Copy,
         scheduler::Destination,
     },
-    refusal::NOT_FOUND,
+    refusal::{ACCESS_REFUSED, NOT_FOUND},
     retry::queues,
     runtime::within,
     transport::Settlement,
@@ -40,6 +40,8 @@ pub(super) struct Scanner {
     /// The markers that the last pass gave back, with the time at which each was first seen.
     strangers: HashMap<Text, Instant>,
     has_fetched: bool,
+    /// Each refusal closes the channel, and gives back the markers that it holds.
+    may_not_inspect: bool,
 }
 
 /// What one pass over the queue found.
@@ -82,11 +84,18 @@ pub(super) async fn sweep(session: &Session) {
     let swept = async {
         let mut scanner = session.markers.scanner.lock().await;
         let queue = queues::suspects(&session.core.queue);
+        if scanner.may_not_inspect {
+            return scanner.pass(session, None, &HashSet::new()).await.map(drop);
+        }
         let channel = scanner.channel(session)?;
         let ready = match channel.inspect_queue(&queue.name).await {
             Err(error) if error.reply_code() == Some(NOT_FOUND) => {
                 report_gone(&queue);
                 return declare_own(channel.connection(), &queue).await;
+            }
+            Err(error) if error.reply_code() == Some(ACCESS_REFUSED) => {
+                scanner.may_not_inspect = true;
+                return Ok(());
             }
             status => status?.ready as usize,
         };

@@ -11,7 +11,7 @@ use rmq_protocol::{
 };
 
 use super::{Channel, wrong_answer};
-use crate::{Binding, Error, Exchange, Queue, transport::Answer};
+use crate::{Binding, Error, Exchange, Queue, refusal::ACCESS_REFUSED, transport::Answer};
 
 /// A queue as the broker reports it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,6 +57,15 @@ impl Channel {
     pub async fn inspect_queue(&self, name: &str) -> Result<QueueStatus, Error> {
         let queue = queue_name(name)?;
         self.queue_status(queue::Declare { queue, passive: true, ..Default::default() }).await
+    }
+
+    /// Fails if the queue is missing. From RabbitMQ 4.2.6, asking takes a permission that its
+    /// publishers and consumers may lack, and they then go on without the answer.
+    pub(crate) async fn check_queue(&self, name: &str) -> Result<(), Error> {
+        match self.inspect_queue(name).await {
+            Err(error) if error.reply_code() != Some(ACCESS_REFUSED) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Declares the binding's exchange first, where it has a kind.

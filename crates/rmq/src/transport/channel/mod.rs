@@ -1,6 +1,7 @@
 mod declaring;
 mod receiving;
 mod settling;
+mod trial;
 
 use std::{
     fmt,
@@ -13,6 +14,7 @@ pub use receiving::ConsumeFlags;
 use rmq_protocol::{Confirmation, ProtocolError, methods::AMQPClass};
 pub use settling::Settlement;
 use tokio::sync::{Mutex, oneshot};
+pub(super) use trial::Trials;
 
 use crate::{
     Error,
@@ -101,6 +103,11 @@ impl Channel {
 
     async fn call(&self, method: AMQPClass) -> Result<Answer, Error> {
         drop(self.lock()?);
+        self.try_apart(&method).await?;
+        self.request(method).await
+    }
+
+    async fn request(&self, method: AMQPClass) -> Result<Answer, Error> {
         let answered = async {
             let _guard = self.0.request_lock.lock().await;
             let (sender, answer) = oneshot::channel();
