@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ._messages import Message
 from ._retry import Retry
 from .consumer import Consumer
-from .exceptions import HandlerTimeout, Reject
+from .exceptions import HandlerTimeout, PublishError, Reject
 from .producer import Producer
 from .queues.queue_config import Binding, QueueConfig, QueueType
 
@@ -22,6 +22,7 @@ __all__ = [
     'HandlerTimeout',
     'Message',
     'Producer',
+    'PublishError',
     'QueueConfig',
     'QueueType',
     'Reject',

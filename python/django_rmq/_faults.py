@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pika import exceptions as pika
 from pika.adapters.blocking_connection import ReturnedMessage
 from pika.spec import Basic, BasicProperties
 
 from ._native import EngineError, Fault
-from .exceptions import PublishTimeout, _Failure
+from .exceptions import PublishError, PublishTimeout, _Failure, _restore
 
 
 class InvalidValueError(_Failure, pika.AMQPError, ValueError): ...
@@ -88,20 +89,45 @@ _CLASSES: dict[str, type[_Failure]] = {
 }
 
 
+def _derive_publish_error(cls: type[_Failure]) -> type[PublishError]:
+    """A class of the same name, as a lost connection is a `PublishError` only in a publish."""
+    if issubclass(cls, PublishError):
+        return cls
+
+    def reduce(error: PublishError) -> tuple[Any, ...]:
+        return _restore_publish_error, (cls, error.args), error.__dict__
+
+    return type(cls.__name__, (cls, PublishError), {'__module__': __name__, '__reduce__': reduce})
+
+
+PUBLISH_ERRORS = {
+    cls: _derive_publish_error(cls)
+    for cls in _CLASSES.values()
+    if not issubclass(cls, ValueError | TypeError | InternalError)
+}
+
+
+def _restore_publish_error(cls: type[_Failure], args: tuple[Any, ...]) -> _Failure:
+    return _restore(PUBLISH_ERRORS[cls], args)
+
+
 def to_exception(fault: Fault, *, publishing: bool = False) -> Exception:
     cls = _CLASSES[fault.kind]
-    if cls is PublishTimeout and fault.maybe_delivered is None and not publishing:
+    if publishing or fault.maybe_delivered is not None:
+        cls = PUBLISH_ERRORS.get(cls, cls)
+    elif cls is PublishTimeout:
         cls = OperationTimeout
 
     if issubclass(cls, pika.ChannelClosed | pika.ConnectionClosed):
         error: _Failure = cls(fault.reply_code or 0, fault.reply_text or '')
     else:
-        has_messages = cls in (UnroutableError, NackError)
+        has_messages = issubclass(cls, UnroutableError | NackError)
         error = cls(_returned(fault) if has_messages else fault.message)
         vars(error).update(reply_code=fault.reply_code, reply_text=fault.reply_text)
     error._text = fault.message
     error._is_missing = fault.is_missing
-    error.maybe_delivered = fault.maybe_delivered
+    if fault.maybe_delivered is not None:
+        error.maybe_delivered = fault.maybe_delivered
     return error
 
 

@@ -13,7 +13,7 @@ from ._faults import to_exception, translate, translated
 from ._messages import Body, Message
 from ._native import EngineError
 from ._waiting import wait, wait_async
-from .exceptions import BatchPublishError
+from .exceptions import BatchPublishError, PublishError
 from .queues.queue_config import QueueConfig, _to_engine
 
 if TYPE_CHECKING:
@@ -183,4 +183,7 @@ class _Batch:
         failures = self._refused + [(index, to_exception(fault)) for index, fault in faults]
         failures.sort(key=lambda failure: failure[0])
         stopped_by = interrupted_by if gave_up is None else to_exception(gave_up, publishing=True)
-        raise BatchPublishError(failures, confirmed, stopped_by) from stopped_by
+        error = BatchPublishError(failures, confirmed, stopped_by)
+        if gave_up is not None and isinstance(stopped_by, PublishError):
+            stopped_by.maybe_delivered = error.maybe_delivered
+        raise error from stopped_by

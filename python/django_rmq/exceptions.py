@@ -2,7 +2,7 @@ from typing import Any
 
 from pika.exceptions import AMQPConnectionError, AMQPError
 
-__all__ = ['BatchPublishError', 'HandlerTimeout', 'PublishTimeout', 'Reject']
+__all__ = ['BatchPublishError', 'HandlerTimeout', 'PublishError', 'PublishTimeout', 'Reject']
 
 
 class _Failure(Exception):
@@ -29,11 +29,18 @@ def _restore(cls: type[_Failure], args: tuple[Any, ...]) -> _Failure:
     return error
 
 
-class PublishTimeout(_Failure, AMQPConnectionError, TimeoutError):
+class PublishError(_Failure, AMQPError):
+    """A publish failed at the broker or on the network. Each is also of pika's class for that."""
+
+    # False means that no queue has the message and none will get it, so it can be sent again.
+    maybe_delivered: bool = False
+
+
+class PublishTimeout(PublishError, AMQPConnectionError, TimeoutError):
     """The broker didn't confirm within `PUBLISH_TIMEOUT`."""
 
 
-class BatchPublishError(_Failure, AMQPError):
+class BatchPublishError(PublishError):
     """Some items of `publish_many` failed. The others of the first `attempted` are confirmed.
 
     `stopped_by` is the error that ended the batch early, or None if every item was tried.

@@ -13,7 +13,7 @@ from pika.frame import Method
 from pika.spec import Basic, BasicProperties, Exchange, Queue
 
 from .. import _native, _publishing
-from .._faults import WrongStateError, translate, translated
+from .._faults import PUBLISH_ERRORS, WrongStateError, translate, translated
 from .._logs import forward_logs, logger
 from .._messages import Body, to_delivery
 from .._waiting import wait
@@ -282,9 +282,7 @@ class Channel(BlockingChannel):
 
     def _publishing_client(self) -> _native.Client:
         if not self.is_open:
-            error = WrongStateError('The channel is closed.')
-            error.maybe_delivered = False
-            raise error
+            raise PUBLISH_ERRORS[WrongStateError]('The channel is closed.')
         return self._owner._client
 
     def _open_engine(self) -> _native.Channel:
