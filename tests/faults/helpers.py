@@ -1,9 +1,13 @@
+import contextlib
+import itertools
 import textwrap
+import threading
 import time
 
 import pytest
 
 from django_rmq import Producer
+from tests.api.helpers import in_background
 from tests.support import wait_until
 
 REGISTER = """
@@ -49,3 +53,25 @@ def wait_for_record(caplog, level, *parts, count=1):
         return sum(all(part in text for part in parts) for text in texts) >= count
 
     wait_until(found, f'{count} {level} records hold {parts}')
+
+
+@contextlib.contextmanager
+def publishing_meanwhile(queue, threads=4):
+    """Healthy publishers, of which none may fail. Gives the list of the bodies that they send."""
+    producer, sent, done = Producer(queue=queue), [], threading.Event()
+
+    def publish(label):
+        for number in itertools.count():
+            producer.publish(body := b'%d %d' % (label, number))
+            sent.append(body)
+            if done.wait(0.001):
+                return
+
+    calls = [in_background(publish, label) for label in range(threads)]
+    try:
+        wait_until(lambda: len(sent) >= threads)
+        yield sent
+    finally:
+        done.set()
+    for call in calls:
+        call.result(60)
