@@ -126,6 +126,7 @@ def to_exception(fault: Fault, *, publishing: bool = False) -> Exception:
         vars(error).update(reply_code=fault.reply_code, reply_text=fault.reply_text)
     error._text = fault.message
     error._is_missing = fault.is_missing
+    error._may_be_delayed = fault.may_be_delayed
     if fault.maybe_delivered is not None:
         error.maybe_delivered = fault.maybe_delivered
     return error

@@ -12,6 +12,7 @@ class _Failure(Exception):
     maybe_delivered: bool | None = None
     _text: str | None = None
     _is_missing = False
+    _may_be_delayed = False
 
     def __str__(self) -> str:
         return self._text or super().__str__()

@@ -37,6 +37,7 @@ _SWEEP_SECONDS = 1.0
 _SWEEP_STEPS = 10
 _SWEEP_ROWS = 100
 _ERROR_LENGTH = 1000
+_CENTURY_MS = 36_500 * 86_400_000
 
 
 class Relay:
@@ -146,11 +147,7 @@ class Relay:
             return
         now = now_ms()
         failures = [
-            Failure(
-                row.id,
-                now + 1 + round(self._backoff.after(row.attempts + 1) * 1000),
-                _describe(error),
-            )
+            Failure(row.id, now + self._pause_ms(row.attempts + 1, error), _describe(error))
             for row, error in outcome.failed
         ]
         self._table.postpone(failures)
@@ -159,6 +156,12 @@ class Relay:
             'Outbox rows in %r that failed, and are kept for another attempt: %d. Row %d: %s',
             *(self._database, len(failures), failures[0].id, failures[0].error),
         )
+
+    def _pause_ms(self, attempts: int, error: Exception) -> int:
+        # A delayed-message exchange may have kept it, and each attempt would add a copy.
+        if getattr(error, '_may_be_delayed', False):
+            return _CENTURY_MS
+        return 1 + round(self._backoff.after(attempts) * 1000)
 
     def _release(self, waiting: dict[int, Waiting]) -> None:
         partitions = [
