@@ -2,8 +2,14 @@
 
 import contextlib
 import http.client
+import json
 import re
+import socket
+import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from signal import SIGINT
 
 import pytest
 
@@ -55,6 +61,22 @@ GUNICORN = """
 
         producers['default'].publish('master')
 """
+AT_EXIT = """
+    import asyncio
+    import atexit
+    import os
+
+    from shop.urls import producers
+    from wsgi import application
+
+
+    @atexit.register
+    def say_goodbye():
+        body = f'goodbye from {os.getpid()}'
+        producers['default'].publish(body)
+        producers['slow'].publish_many([body])  # an alias that has not connected yet
+        asyncio.run(producers['default'].apublish(body))
+"""
 ASGI = """
     from django.core.asgi import get_asgi_application
 
@@ -78,9 +100,10 @@ def serve(project, proxy, slow, queue):
         project.write(file, source)
 
     def serve(command):
-        server = project.python('-m', *command.split())
-        server.wait_for('http://127.0.0.1:')
-        port = int(re.search(r'http://127\.0\.0\.1:(\d+)', server.output)[1])
+        program, *arguments = command.split()
+        execute = 'import os, sys; os.execv(sys.argv[1], sys.argv[1:])'
+        server = project.python('-c', execute, Path(sys.executable).with_name(program), *arguments)
+        port = int(wait_until(lambda: re.search(r'127\.0\.0\.1:([1-9]\d*)', server.output))[1])
 
         def get(path):
             with contextlib.closing(
@@ -127,6 +150,35 @@ def test_gunicorn_with_preload(serve, proxy, slow, witness, queue, options):
     assert sorted(body.decode() for body in bodies(witness, queue)) == expected
     assert server.pid not in pids
     assert proxy.counters().accepted == 1 + len(pids)
+
+
+def uwsgi_worker_is_idle(stats):
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(stats))
+        with client.makefile() as report:
+            return json.load(report)['workers'][0]['status'] == 'idle'
+
+
+@pytest.mark.parametrize('options', ['', '--lazy-apps --threads 2'])
+def test_uwsgi_workers_exit_quietly_and_may_publish_as_they_do(
+    serve, project, tmp_path_factory, witness, queue, options
+):
+    project.write('at_exit.py', AT_EXIT)
+    stats = tmp_path_factory.mktemp('u') / 'stats'  # a socket's path must be short
+    server, get = serve(
+        f'uwsgi --http-socket 127.0.0.1:0 --master --virtualenv {sys.prefix} --module at_exit '
+        f'--need-app --max-requests 2 --min-worker-lifetime 0 --stats {stats} {options}'
+    )
+    (recycled,) = {get(f'/blocking/default/{body}') for body in 'ab'}
+    server.wait_for('Respawned')
+    stopped = get('/blocking/default/c')
+    # uWSGI skips atexit in a worker that it stops in mid-request.
+    wait_until(lambda: uwsgi_worker_is_idle(stats))
+    assert server.stop(SIGINT) == 0
+    received = Counter(each.decode() for each in bodies(witness, queue))
+    assert [received[body] for body in 'abc'] == [1, 1, 1]
+    assert [received[f'goodbye from {pid}'] for pid in (recycled, stopped)] == [3, 3]
+    assert not re.search('panic|Traceback', server.output), server.output
 
 
 def test_uvicorn(serve, proxy, slow, witness, queue):

@@ -54,10 +54,10 @@ fn main() -> ExitCode {
         Err(error) => return exit::explain_call(&error),
     };
     terminal::show_logs();
-    exit::status(run(call))
+    let runtime = rmq::front::new_runtime().map_err(Into::into);
+    exit::status(runtime.and_then(|runtime| runtime.block_on(run(call))))
 }
 
-#[tokio::main(flavor = "current_thread")]
 async fn run(Call { verb, broker }: Call) -> Outcome {
     match verb {
         Verb::Check => check::run(&broker.client()?).await,

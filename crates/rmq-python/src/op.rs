@@ -13,7 +13,7 @@ use std::{
 use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 use rmq::{
     Error,
-    front::{Process, block_on_until, lock},
+    front::{Process, block_on_until, lock, with_thread_locals},
 };
 
 use crate::fault::{Fault, raise};
@@ -82,10 +82,10 @@ impl Op {
 }
 
 /// A panic ends the operation with an ordinary exception.
-fn guarded(step: impl FnOnce() -> Option<Finish>) -> Option<Finish> {
-    catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| {
-        Some(Box::new(|_| Err(raise(Error::Internal("the engine panicked".into())))))
-    })
+fn guarded(step: impl FnOnce() -> Option<Finish> + Send) -> Option<Finish> {
+    catch_unwind(AssertUnwindSafe(|| with_thread_locals(step)))
+        .unwrap_or_else(|_| Err(Error::Internal("the engine panicked".into())))
+        .unwrap_or_else(|error| Some(Box::new(|_| Err(raise(error)))))
 }
 
 #[pymethods]

@@ -74,8 +74,8 @@ impl Supervisor {
         Ok(py.detach(|| self.0.serve_probes((host, port)))?.into())
     }
 
-    fn start(&self) {
-        self.0.start();
+    fn start(&self) -> PyResult<()> {
+        Ok(self.0.start()?)
     }
 
     fn wait(&self, timeout: f64) -> Op {

@@ -132,6 +132,7 @@ impl Client {
                 }
                 Some((dialing, None)) => dialing.clone(),
                 earlier => {
+                    runtime::start().map_err(runtime::not_started)?;
                     let ended = earlier.and_then(|(_, dialed)| dialed?.as_ref().ok());
                     let dialing = self.dial_pool(earlier.is_some(), ended.cloned());
                     current.insert(dialing).clone()

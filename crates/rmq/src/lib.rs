@@ -74,7 +74,7 @@ pub mod front {
         process::{PerProcess, Process},
         publish::{Batch, Pipeline, Route, publish_on, send},
         retry::headers::Failure,
-        runtime::{lock, within},
+        runtime::{lock, new_runtime, spawn_thread, with_thread_locals, within},
         topology::plan::{
             Change, Definitions, Finding, MAX_DEFINITIONS, Object, Plan, Planner, Step,
         },

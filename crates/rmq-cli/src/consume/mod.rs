@@ -1,7 +1,7 @@
 mod handler;
 mod round;
 
-use std::{ffi::OsString, sync::Arc, thread, time::Duration};
+use std::{ffi::OsString, sync::Arc, time::Duration};
 
 use clap::value_parser;
 use rmq::{Client, Retry, front::Options};
@@ -51,7 +51,11 @@ pub async fn run(client: Client, args: Args) -> Outcome {
 
     let stop = rmq::stop_on_signal()?;
     let on_closed_pipe = stop.clone();
-    thread::spawn(move || reader_has_gone(None).then(|| on_closed_pipe.cancel()));
+    rmq::front::spawn_thread("rmq-stdout", move || {
+        if reader_has_gone(None) {
+            on_closed_pipe.cancel();
+        }
+    })?;
 
     let mut left = args.count.unwrap_or(u64::MAX);
     let (concurrency, mut prefetch) = match args.command.is_empty() {

@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     io::{self, BufRead, BufReader, Read},
-    thread,
 };
 
 use rmq::front::MAX_BODY;
@@ -29,10 +28,11 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn read(input: impl Read + Send + 'static) -> Self {
+    pub fn read(input: impl Read + Send + 'static) -> io::Result<Self> {
         let (sender, chunks) = mpsc::channel(2);
-        thread::spawn(move || send_chunks(BufReader::with_capacity(READ_SIZE, input), &sender));
-        Self { chunks, current: Chunk::new() }
+        let input = BufReader::with_capacity(READ_SIZE, input);
+        rmq::front::spawn_thread("rmq-input", move || send_chunks(input, &sender))?;
+        Ok(Self { chunks, current: Chunk::new() })
     }
 
     pub fn is_ready(&self) -> bool {

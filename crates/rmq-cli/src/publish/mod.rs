@@ -97,7 +97,7 @@ async fn publish_lines(client: &Client, template: &Template, path: &Path) -> Out
     client.publishing_connection().await?;
     let stop = rmq::stop_on_signal()?;
     let mut tally = Tally::new(input.size);
-    let mut lines = Lines::read(input.reader);
+    let mut lines = Lines::read(input.reader)?;
     let mut pipeline = Pipeline::new(client.clone(), None);
 
     let cut_short = loop {

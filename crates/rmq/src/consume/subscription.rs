@@ -61,6 +61,7 @@ impl Subscription {
 
     fn new(client: Option<Client>, options: Options, group: Group) -> Result<Self, Error> {
         options.check()?;
+        runtime::start().map_err(runtime::not_started)?;
         let (woken, wakes) = Default::default();
         Ok(Self { core: Core::new(client, options, group), woken, wakes, task: None })
     }

@@ -62,10 +62,13 @@ impl Scan {
         let (sender, steps) = mpsc::channel(1);
         let (progress, stop) = (Arc::<Mutex<Progress>>::default(), CancellationToken::new());
         let reporter = Reporter { steps: sender, progress: progress.clone(), stop: stop.clone() };
-        runtime::handle().spawn(async move {
-            let ending = scanner::run(&source, action, selection, &reporter).await;
-            let _ = reporter.steps.send(ending.map(|()| None)).await;
-        });
+        match runtime::start() {
+            Ok(engine) => drop(engine.spawn(async move {
+                let ending = scanner::run(&source, action, selection, &reporter).await;
+                let _ = reporter.steps.send(ending.map(|()| None)).await;
+            })),
+            Err(error) => drop(reporter.steps.try_send(Err(runtime::not_started(error)))),
+        }
         Self { steps: (steps, None).into(), progress, stop, process: Process::current() }
     }
 

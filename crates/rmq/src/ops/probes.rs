@@ -81,7 +81,7 @@ impl Probes {
         subject: Arc<impl Subject>,
     ) -> io::Result<Self> {
         let addresses: Vec<_> = address.to_socket_addrs()?.collect();
-        let _engine = runtime::handle().enter();
+        let _engine = runtime::start()?.enter();
         let listener = CloseOnFork::open(|| {
             let listener = std::net::TcpListener::bind(&addresses[..])?;
             listener.set_nonblocking(true)?;

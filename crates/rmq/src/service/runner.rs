@@ -131,7 +131,7 @@ impl Runner {
 
 /// A token that SIGTERM or SIGINT cancels. A second signal ends the process at once.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
-    let _engine = runtime::handle().enter();
+    let _engine = runtime::start()?.enter();
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();

@@ -1,8 +1,8 @@
-//! From settings to an open connection. All of it runs on the engine's thread.
+//! From settings to an open connection. It runs on the engine's thread, so nothing here may block.
 
 use std::{
     io,
-    net::{SocketAddr, TcpStream},
+    net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs},
     os::fd::{AsFd, FromRawFd, IntoRawFd},
     sync::Arc,
     time::Instant,
@@ -12,7 +12,7 @@ use rmq_protocol::Connection as Protocol;
 use rustix::io::Errno;
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    net::{TcpSocket, lookup_host},
+    net::TcpSocket,
     time::{timeout, timeout_at},
 };
 
@@ -22,6 +22,7 @@ use crate::{
     backoff::random,
     close_on_fork::CloseOnFork,
     refusal::{self, ACCESS_REFUSED},
+    runtime::unblock,
     transport::until,
 };
 
@@ -68,7 +69,16 @@ pub(crate) async fn dial_node(
     let deadline = Instant::now() + limit;
 
     let protocol = Protocol::new(config.login(role)?, Instant::now());
-    let wire = Wire::new(config.tls.as_ref().map(|tls| tls.start(&node.host)).transpose()?);
+    let tls = match config.tls.clone() {
+        Some(tls) => {
+            let host = node.host.clone();
+            let started = timeout_at(deadline.into(), unblock(move || tls.start(&host))).await;
+            let unread = |_| failed(&format_args!("the TLS files were not read within {limit:?}"));
+            Some(started.map_err(unread)?.map_err(|error| failed(&error))??)
+        }
+        None => None,
+    };
+    let wire = Wire::new(tls);
     let socket = timeout_at(deadline.into(), connect(node, deadline)).await;
     let driver = socket
         .map_err(|_| failed(&too_slow))?
@@ -107,8 +117,15 @@ impl Drop for Handshake<'_> {
     }
 }
 
+async fn resolve(Node { host, port }: Node) -> io::Result<Vec<SocketAddr>> {
+    match host.parse::<IpAddr>() {
+        Ok(address) => Ok(vec![(address, port).into()]),
+        Err(_) => unblock(move || (host, port).to_socket_addrs().map(Vec::from_iter)).await?,
+    }
+}
+
 async fn connect(node: &Node, deadline: Instant) -> io::Result<CloseOnFork<TcpStream>> {
-    let addresses: Vec<_> = lookup_host((node.host.as_str(), node.port)).await?.collect();
+    let addresses = resolve(node.clone()).await?;
     let mut failure = io::Error::other("the name has no address");
     for (tried, address) in addresses.iter().enumerate() {
         // A silent address must leave time for the others.

@@ -101,7 +101,7 @@ impl Shell {
         let log = std::env::temp_dir().join(unique("rmq-workers"));
         let arguments = ["-c", script, log.to_str().unwrap()];
         let supervisor = Supervisor::new(options("sh", &arguments, processes));
-        supervisor.start();
+        supervisor.start().unwrap();
         Self { supervisor, log }
     }
 
@@ -154,7 +154,7 @@ async fn a_worker_that_ignores_the_stop_is_killed_and_reported() {
 fn a_missing_program_is_the_reason_for_unreadiness() {
     let supervisor = Supervisor::new(options("/no/such/program", &[], 1));
     let probes = supervisor.serve_probes("127.0.0.1:0").unwrap();
-    supervisor.start();
+    supervisor.start().unwrap();
     wait_until("the reason shows", || {
         get(&probes, "/readyz").contains(r#"worker 0 could not run "/no/such/program": No such"#)
     });

@@ -86,7 +86,7 @@ pub fn join_supervisor(consumers: usize, grace: Duration) -> io::Result<Option<u
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(input));
     socket.set_nonblocking(true)?;
-    let _engine = runtime::handle().enter();
+    let _engine = runtime::start()?.enter();
     let socket = CloseOnFork::open(|| UnixStream::from_std(socket))?;
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(None)?;

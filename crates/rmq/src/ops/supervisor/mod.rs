@@ -70,7 +70,8 @@ impl Supervisor {
     }
 
     /// Call it once.
-    pub fn start(&self) {
+    pub fn start(&self) -> io::Result<()> {
+        let engine = runtime::start()?;
         // Linux ties a child to the thread that started it, and the engine's thread never ends.
         let tasks: Vec<_> = (0..self.options.processes)
             .map(|number| Worker {
@@ -80,16 +81,17 @@ impl Supervisor {
                 phase: self.phase.subscribe(),
                 signals: self.signals.subscribe(),
             })
-            .map(|worker| runtime::handle().spawn(worker.keep_running()))
+            .map(|worker| engine.spawn(worker.keep_running()))
             .collect();
         let outcome = self.failures.clone();
-        runtime::handle().spawn(async move {
+        engine.spawn(async move {
             let mut failures = Vec::new();
             for task in tasks {
                 failures.extend(task.await.unwrap_or_else(|panic| Some(panic.to_string())));
             }
             outcome.send_replace(Some(failures));
         });
+        Ok(())
     }
 
     /// Waits until all workers have ended after `stop` or `kill`, and gives a sentence for each
