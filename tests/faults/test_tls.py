@@ -52,6 +52,13 @@ def test_the_platforms_roots_are_the_default(project, tls, witness, queue, roots
     assert ('CA file' in script.stderr) == bool(status)
 
 
+def test_a_platform_without_roots(configure, tls, tmp_path, monkeypatch):
+    monkeypatch.setenv('SSL_CERT_FILE', str(tmp_path / 'missing'))
+    monkeypatch.setenv('SSL_CERT_DIR', str(tmp_path))
+    configure(secure(tls.port))
+    refused("platform's root certificates.*ca-certificates")
+
+
 def test_a_wrong_ca(configure, tls):
     configure(secure(tls.port, CA_FILE=tls.wrong_ca))
     refused('certificate.*CA file')
@@ -89,12 +96,12 @@ def test_an_unreadable_file_is_named(configure, tls, tmp_path, key, content):
 
 def test_files_as_people_save_them(configure, tls, tmp_path, witness, queue):
     def saved(label, *sources):
-        text = '\ufeff' + '\n# a comment\n\n'.join(Path(each).read_text() for each in sources)
-        (tmp_path / label).write_text(text, encoding='utf-8', newline='\r\n')
+        texts = ['\ufeff' + Path(each).read_text().replace('\n', ' \r\n  ') for each in sources]
+        (tmp_path / label).write_bytes(b'friendlyName: Z\xfcrich\n\n'.join(map(str.encode, texts)))
         return tmp_path / label
 
     bundle, both = (
-        saved('cas', tls.ca, tls.wrong_ca),
+        saved('cas', tls.wrong_ca, tls.ca),
         saved('both', tls.client_key, tls.client_cert),
     )
     configure(secure(tls.mutual_port, CA_FILE=bundle, CERT_FILE=both))

@@ -38,7 +38,7 @@ impl Wire {
         };
         let mut plain = [0; 4096];
         while !received.is_empty() && tls.read_tls(&mut received).map_err(lost)? > 0 {
-            tls.process_new_packets().map_err(tls::explain)?;
+            tls.process_new_packets().map_err(|error| tls::explain(error, tls))?;
             while let Ok(count @ 1..) = tls.reader().read(&mut plain) {
                 protocol.handle_input(&plain[..count], now);
             }
