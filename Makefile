@@ -49,6 +49,7 @@ test: build lint
 	scripts/service rabbitmq >/dev/null
 	scripts/service $(DATABASE) >/dev/null
 	scripts/service chromium >/dev/null
+	scripts/service openssl >/dev/null
 	cargo test --workspace --no-run
 	$(DEBUG)/rmq-testkit run -- sh -c 'cargo test --workspace && $(BIN)/pytest -n 4 --dist loadfile "$$@"' sh $(PYTEST_ARGS)
 

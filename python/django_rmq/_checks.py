@@ -8,10 +8,11 @@ from django.core.checks import CheckMessage, Error, Warning
 
 import django_rmq
 
-from ._settings import unknown_keys
+from ._settings import ignored_url_parameters, unknown_keys
 from .consumer import Consumer
 
 _ENCRYPTION = re.compile('SSL|TLS', re.IGNORECASE)
+_CERTIFICATE = re.compile('CERT|(CA|KEY)_?FILE', re.IGNORECASE)
 
 
 def check_keys(**_: Any) -> list[CheckMessage]:
@@ -19,7 +20,11 @@ def check_keys(**_: Any) -> list[CheckMessage]:
     for unknown in unknown_keys():
         text = f'{unknown.path} has the unknown key {unknown.key!r}, which is ignored.'
         turned_off = unknown.value is None or unknown.value is False
-        if _ENCRYPTION.search(str(unknown.key)) and not turned_off:
+        # Inside the TLS dict such a key is a typo, and encryption is on regardless.
+        misplaced = _CERTIFICATE.search(str(unknown.key)) and not unknown.path.endswith("['TLS']")
+        if (
+            _ENCRYPTION.search(str(unknown.key)) or (misplaced and unknown.value)
+        ) and not turned_off:
             hint = (
                 "It doesn't encrypt anything. Replace it with 'TLS': True, or with a 'TLS' dict of "
                 'CA_FILE, CERT_FILE, KEY_FILE and SERVER_NAME.'
@@ -28,6 +33,17 @@ def check_keys(**_: Any) -> list[CheckMessage]:
         else:
             messages.append(Warning(text, hint=unknown.hint, id='django_rmq.W001'))
     return messages
+
+
+def check_url_parameters(**_: Any) -> list[CheckMessage]:
+    return [
+        Warning(
+            f"{path}['URL'] has the parameter {name!r}, which is ignored.",
+            hint='Remove it. The page "Settings" of the manual lists those that are read.',
+            id='django_rmq.W001',
+        )
+        for path, name in ignored_url_parameters()
+    ]
 
 
 def check_distributions(**_: Any) -> list[CheckMessage]:
@@ -60,4 +76,4 @@ def check_dead_lettering(**_: Any) -> list[CheckMessage]:
     ]
 
 
-ALL = (check_keys, check_distributions, check_dead_lettering)
+ALL = (check_keys, check_url_parameters, check_distributions, check_dead_lettering)

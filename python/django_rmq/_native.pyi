@@ -94,8 +94,10 @@ class ClientSpec(TypedDict):
     virtual_host: str
     user: str
     password: str
+    auth: str
     tls: TlsSpec | None
     heartbeat: int
+    channel_max: int | None
     blocked_timeout: float | None
     connect_timeout: float
     publish_timeout: float
@@ -105,17 +107,19 @@ class ClientSpec(TypedDict):
     program: str  # for the default connection name
 
 @type_check_only
-class Url(TypedDict):
-    host: str
-    port: int
-    tls: bool
+class Urls(TypedDict):
+    nodes: list[tuple[str, int]]
+    tls: tuple[str | None, str | None, str | None, str | None] | None  # in TlsSpec's order
     virtual_host: str
     user: str
     password: str
-    heartbeat: int | None
-    connect_timeout: float | None
+    auth: str
+    heartbeat: int
+    channel_max: int | None
+    connect_timeout: float
+    ignored: list[str]  # the names of parameters
 
-def parse_url(url: str) -> Url:
+def parse_urls(texts: Sequence[str]) -> Urls:
     """Its error never shows the password."""
 
 @final

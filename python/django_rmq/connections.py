@@ -81,6 +81,7 @@ def _client_spec(config: RabbitMQConfig) -> _native.ClientSpec:
         'virtual_host': config.virtual_host,
         'user': config.user,
         'password': config.password,
+        'auth': config.auth,
         'tls': None
         if tls is None
         else {
@@ -90,6 +91,7 @@ def _client_spec(config: RabbitMQConfig) -> _native.ClientSpec:
             'server_name': tls.server_name,
         },
         'heartbeat': config.heartbeat,
+        'channel_max': config.channel_max,
         'blocked_timeout': config.blocked_connection_timeout,
         'connect_timeout': config.connect_timeout,
         'publish_timeout': (

@@ -34,7 +34,7 @@ def test_an_unknown_key_is_a_warning_with_the_nearest(configure, alias, nearest)
     assert 'hunter2' not in str(problem)
 
 
-@pytest.mark.parametrize('key', ['SSL', 'SSL_OPTIONS', 'USE_TLS', 'ssl'])
+@pytest.mark.parametrize('key', ['SSL', 'SSL_OPTIONS', 'USE_TLS', 'ssl', 'CA_FILE', 'certfile'])
 def test_an_unknown_key_that_asks_for_encryption_is_an_error(configure, key):
     configure({'HOST': 'mq', key: True})
     (problem,) = problems()

@@ -134,6 +134,8 @@ def test_several_urls_are_a_cluster(read, urls):
         ({'HOST': 'mq', 'HEARTBEAT': -1}, 'HEARTBEAT must be'),
         ({'HOST': 'mq', 'PUBLISH_TIMEOUT': 'nan'}, 'PUBLISH_TIMEOUT must be'),
         ({'HOST': 'mq', 'CONNECT_TIMEOUT': 0}, 'CONNECT_TIMEOUT must be'),
+        ({'HOST': 'mq', 'AUTH': 'hunter2'}, "AUTH must be 'plain' or 'external'"),
+        ({'HOST': 'mq', 'AUTH': 'external'}, 'needs TLS with a client certificate'),
         ({'HOST': 'mq', 'TLS': 'maybe'}, 'TLS must be True or False'),
         ({'HOST': 'mq', 'TLS': {'KEY_FILE': 'key.pem'}}, 'KEY_FILE needs CERT_FILE'),
         ({'HOST': 'mq', 'VIRTUAL_HOST': 'v' * 256}, '255'),

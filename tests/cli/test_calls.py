@@ -77,7 +77,7 @@ def test_no_error_shows_the_password(rmq, dead_port):
         (2, 'check', '--url', f'amqp://{place}/{SECRET}@{place}'),
         (2, 'check', '--url', f'amqp://127.0.0.1:{SECRET}#@{place}'),
         (2, 'check', '--url', f'{url}?heartbeat=never'),
-        (2, 'check', '--url', url, '--url', url),
+        (2, 'check', '--url', url, '--url', f'{url}/other'),
         (2, 'check', f'--ulr={url}'),
         (2, 'check', f'--url{url}'),
         (2, 'check', url),

@@ -15,9 +15,9 @@ class _Broker(Endpoint):
         self.port = description['port']
         port, tls = description['management_port'], description['tls']
         self.management = port and Management(port)
-        # port, mutual_port (requires a client certificate), and the PEM files ca, client_cert,
-        # client_key, wrong_ca, wrong_client_cert and wrong_client_key. The server's
-        # certificate names localhost alone.
+        # port, mutual_port (requires a client certificate), and the PEM files ca, ca_key,
+        # client_cert, client_key, wrong_ca, wrong_client_cert and wrong_client_key. The
+        # server's certificate names localhost alone.
         self.tls = tls and SimpleNamespace(**tls)
 
     def ctl(self, *arguments):

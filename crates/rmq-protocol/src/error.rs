@@ -45,4 +45,9 @@ pub enum ProtocolError {
     TooManyValues,
     #[error("no heartbeat came from the broker for {0:.1?}")]
     Silent(Duration),
+    #[error(
+        "the peer doesn't offer the EXTERNAL login mechanism: enable the plugin \
+         rabbitmq_auth_mechanism_ssl, and add EXTERNAL to auth_mechanisms"
+    )]
+    NoExternalLogin,
 }

@@ -15,7 +15,9 @@ const DEFAULT_CHANNELS: u16 = 2047;
 /// What a client says of itself in the handshake. It has no `Debug`, as it holds the password.
 #[derive(Clone)]
 pub struct Login {
-    response: Vec<u8>,
+    /// `None` leaves the login to the TLS certificate.
+    credentials: Option<Vec<u8>>,
+    channel_max: u16,
     virtual_host: ShortString,
     heartbeat: u16,
     client_properties: FieldTable,
@@ -66,24 +68,40 @@ impl Login {
             ("capabilities", Table::from_iter(capabilities.map(|name| (name, true))).into()),
         ]);
         Ok(Self {
-            response: format!("\0{user}\0{password}").into_bytes(),
+            credentials: Some(format!("\0{user}\0{password}").into_bytes()),
+            channel_max: 0,
             virtual_host: short_string("the virtual host", virtual_host)?,
             heartbeat,
             client_properties: client_properties.to_arguments()?,
         })
     }
 
+    /// Logs in with the EXTERNAL mechanism, and never sends the password.
+    pub fn external(self) -> Self {
+        Self { credentials: None, ..self }
+    }
+
+    /// Lowers the broker's limit. 0 leaves it as it is.
+    pub fn channel_max(self, channel_max: u16) -> Self {
+        Self { channel_max, ..self }
+    }
+
     pub(crate) fn answer_start(
         &self,
         start: &connection::Start,
     ) -> Result<AMQPMethod, ProtocolError> {
-        if !start.mechanisms.as_bytes().split(|byte| *byte == b' ').any(|name| name == b"PLAIN") {
-            return Err(ProtocolError::NoPlainLogin);
+        let (mechanism, not_offered) = match self.credentials {
+            Some(_) => ("PLAIN", ProtocolError::NoPlainLogin),
+            None => ("EXTERNAL", ProtocolError::NoExternalLogin),
+        };
+        let mut offered = start.mechanisms.as_bytes().split(|byte| *byte == b' ');
+        if !offered.any(|name| name == mechanism.as_bytes()) {
+            return Err(not_offered);
         }
         Ok(AMQPMethod::StartOk(connection::StartOk {
             client_properties: self.client_properties.clone(),
-            mechanism: "PLAIN".into(),
-            response: self.response.clone().into(),
+            mechanism: mechanism.into(),
+            response: self.credentials.clone().unwrap_or_default().into(),
             locale: "en_US".into(),
         }))
     }
@@ -97,7 +115,8 @@ impl Login {
             1..MIN_FRAME => return Err(ProtocolError::Malformed("frame size")),
             offered => offered.min(frame::PREFERRED_MAX),
         };
-        let channel_max = if tune.channel_max == 0 { DEFAULT_CHANNELS } else { tune.channel_max };
+        let limits = [tune.channel_max, self.channel_max].into_iter().filter(|most| *most > 0);
+        let channel_max = limits.min().unwrap_or(DEFAULT_CHANNELS);
         let heartbeat = self.heartbeat;
         let answers = [
             AMQPMethod::TuneOk(connection::TuneOk {

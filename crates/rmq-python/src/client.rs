@@ -1,5 +1,5 @@
 use pyo3::{prelude::*, types::PyDict};
-use rmq::{Config, Error, Node, QueueSpec, Tls, front};
+use rmq::{Auth, Config, Error, Node, QueueSpec, Tls, front};
 
 use crate::{
     arguments::{Any, seconds, whole},
@@ -89,6 +89,11 @@ fn config(spec: &Any) -> PyResult<Config> {
     config.virtual_host = spec.get_item("virtual_host")?.extract()?;
     config.user = spec.get_item("user")?.extract()?;
     config.password = spec.get_item("password")?.extract::<String>()?.into();
+    if spec.get_item("auth")?.eq("external")? {
+        config.auth = Auth::External;
+    }
+    config.channel_max =
+        optional("channel_max")?.map(|it| whole("channel_max", &it)).transpose()?;
     config.tls = optional("tls")?.as_ref().map(tls).transpose()?;
     config.heartbeat =
         optional("heartbeat")?.map_or(Ok(config.heartbeat), |it| whole("heartbeat", &it))?;
@@ -114,15 +119,25 @@ fn tls(spec: &Any) -> PyResult<Tls> {
 }
 
 #[pyfunction]
-pub fn parse_url<'py>(py: Python<'py>, url: &str) -> PyResult<Bound<'py, PyDict>> {
-    let (url, parts) = (front::parse_url(url).map_err(raise)?, PyDict::new(py));
-    parts.set_item("host", &url.authority.host)?;
-    parts.set_item("port", url.authority.port)?;
-    parts.set_item("tls", url.scheme.to_string() == "amqps")?;
-    parts.set_item("virtual_host", &url.vhost)?;
-    parts.set_item("user", &url.authority.userinfo.username)?;
-    parts.set_item("password", &url.authority.userinfo.password)?;
-    parts.set_item("heartbeat", url.query.heartbeat)?;
-    parts.set_item("connect_timeout", url.query.connection_timeout().map(|it| it.as_secs_f64()))?;
+pub fn parse_urls(py: Python<'_>, texts: Vec<String>) -> PyResult<Bound<'_, PyDict>> {
+    let front::Urls { config, ignored } =
+        front::Urls::parse(texts.iter().map(String::as_str)).map_err(raise)?;
+    let nodes: Vec<_> = config.nodes.into_iter().map(|node| (node.host, node.port)).collect();
+    let tls = config.tls.map(|tls| {
+        let [ca, cert, key] = [tls.ca_file, tls.cert_file, tls.key_file]
+            .map(|file| file.map(std::path::PathBuf::into_os_string));
+        (ca, cert, key, tls.server_name)
+    });
+    let parts = PyDict::new(py);
+    parts.set_item("nodes", nodes)?;
+    parts.set_item("tls", tls)?;
+    parts.set_item("virtual_host", config.virtual_host)?;
+    parts.set_item("user", config.user)?;
+    parts.set_item("password", config.password.reveal())?;
+    parts.set_item("auth", if config.auth == Auth::External { "external" } else { "plain" })?;
+    parts.set_item("heartbeat", config.heartbeat)?;
+    parts.set_item("channel_max", config.channel_max)?;
+    parts.set_item("connect_timeout", config.connect_timeout.as_secs_f64())?;
+    parts.set_item("ignored", ignored)?;
     Ok(parts)
 }

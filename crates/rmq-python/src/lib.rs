@@ -28,7 +28,7 @@ mod _native {
     use crate::{
         backoff::Backoff,
         channel::{Channel, Connection},
-        client::{Client, parse_url},
+        client::{Client, parse_urls},
         consumer::{Consumer, Retry},
         dead_letters::{DeadLetter, DeadLetters, Progress, Scan},
         fault::{EngineError, Fault},

@@ -12,6 +12,8 @@ use crate::sandbox::write;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Certificates {
     pub ca: PathBuf,
+    /// For a test that issues a client certificate of its own.
+    pub ca_key: PathBuf,
     pub server_cert: PathBuf,
     pub server_key: PathBuf,
     pub client_cert: PathBuf,
@@ -49,6 +51,7 @@ impl Certificates {
             issue("wrong-client", "guest", ClientAuth, &wrong_ca)?;
         Ok(Self {
             ca: save("ca", ca.pem()),
+            ca_key: save("ca-key", ca.key().serialize_pem()),
             server_cert,
             server_key,
             client_cert,

@@ -77,8 +77,12 @@ impl Node {
             }),
             environment: erlang.environment.clone(),
         };
-        let plugins = if options.management { "[rabbitmq_management]." } else { "[]." };
-        write(&folder.join("enabled_plugins"), plugins);
+        let plugins = [
+            options.management.then_some("rabbitmq_management"),
+            options.tls.then_some("rabbitmq_auth_mechanism_ssl"),
+        ];
+        let plugins: Vec<_> = plugins.into_iter().flatten().collect();
+        write(&folder.join("enabled_plugins"), &format!("[{}].", plugins.join(",")));
         write(&folder.join("rabbitmq.conf"), &config(&broker, &options.config));
         Self {
             broker,
@@ -256,6 +260,10 @@ fn config(broker: &Broker, extra: &[String]) -> String {
             format!("ssl_options.keyfile = {}", files.server_key.display()),
             "ssl_options.verify = verify_peer".into(),
             "ssl_options.fail_if_no_peer_cert = false".into(),
+            "auth_mechanisms.1 = PLAIN".into(),
+            "auth_mechanisms.2 = AMQPLAIN".into(),
+            "auth_mechanisms.3 = EXTERNAL".into(),
+            "ssl_cert_login_from = common_name".into(),
         ]);
     }
     lines.extend_from_slice(extra);

@@ -1,10 +1,11 @@
+mod url;
+mod url_query;
+
 use std::{fmt, time::Duration};
 
-use rmq_protocol::{
-    InvalidInput,
-    uri::{AMQPScheme, AMQPUri},
-};
+use rmq_protocol::{InvalidInput, Login};
 
+pub use self::url::Urls;
 use crate::Tls;
 
 /// Ten years, the broker's own limit on a delay. It keeps all arithmetic on times in range.
@@ -56,6 +57,17 @@ impl fmt::Debug for Password {
     }
 }
 
+/// How to log in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Auth {
+    /// By user and password.
+    #[default]
+    Plain,
+    /// By the client certificate in [`Tls`], from which the broker takes the user's name.
+    External,
+}
+
 /// How to reach a broker. Start from a URL or the default, and set fields.
 ///
 /// ```
@@ -75,9 +87,12 @@ pub struct Config {
     pub virtual_host: String,
     pub user: String,
     pub password: Password,
+    pub auth: Auth,
     pub tls: Option<Tls>,
     /// Seconds; 0 turns it off.
     pub heartbeat: u16,
+    /// The most channels on a connection, where that is to be below the broker's limit.
+    pub channel_max: Option<u16>,
     /// A connection that an alarm blocks for so long is dropped.
     pub blocked_timeout: Option<Duration>,
     /// For each node, handshake included.
@@ -100,8 +115,10 @@ impl Default for Config {
             virtual_host: "/".into(),
             user: "guest".into(),
             password: "guest".into(),
+            auth: Auth::Plain,
             tls: None,
             heartbeat: 60,
+            channel_max: None,
             blocked_timeout: Some(Duration::from_secs(300)),
             connect_timeout: Duration::from_secs(10),
             publish_timeout: Duration::from_secs(30),
@@ -114,20 +131,20 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads `amqp://` or `amqps://`, with `heartbeat` and `connection_timeout` (ms) in the query.
+    /// Reads an `amqp://` or `amqps://` URL, or a cluster's with commas between them.
+    ///
+    /// Its parameters are `heartbeat`, `connection_timeout` (ms), `channel_max`, `ssl`,
+    /// `cacertfile`, `certfile`, `keyfile`, `server_name_indication` and `auth_mechanism`. Any
+    /// other gets a warning, or is an error if it asks for security.
     pub fn from_url(url: &str) -> Result<Self, InvalidInput> {
-        let url = parse_url(url)?;
-        let default = Self::default();
-        Ok(Self {
-            nodes: vec![Node::new(url.authority.host, url.authority.port)],
-            virtual_host: url.vhost,
-            user: url.authority.userinfo.username,
-            password: url.authority.userinfo.password.into(),
-            tls: (url.scheme == AMQPScheme::AMQPS).then(Tls::default),
-            heartbeat: url.query.heartbeat.unwrap_or(default.heartbeat),
-            connect_timeout: url.query.connection_timeout().unwrap_or(default.connect_timeout),
-            ..default
-        })
+        Self::from_urls([url])
+    }
+
+    /// Like [`from_url`](Self::from_url), for a list. They may differ only in host and port.
+    pub fn from_urls<'a>(urls: impl IntoIterator<Item = &'a str>) -> Result<Self, InvalidInput> {
+        let Urls { config, ignored } = Urls::parse(urls)?;
+        ignored.iter().for_each(|name| tracing::warn!("The URL's parameter {name:?} is ignored"));
+        Ok(config)
     }
 
     pub(crate) fn check(&self) -> Result<(), InvalidInput> {
@@ -137,10 +154,20 @@ impl Config {
         check_time("the connect timeout", self.connect_timeout)?;
         check_time("the publish timeout", self.publish_timeout)?;
         check_time("the blocked timeout", self.blocked_timeout.unwrap_or(LONGEST_TIME))?;
+        let has_certificate = self.tls.as_ref().is_some_and(|tls| tls.cert_file.is_some());
+        if self.auth == Auth::External && !has_certificate {
+            let problem = "needs TLS with a client certificate: give its file, and its key's";
+            return Err(InvalidInput::new("the external login", problem));
+        }
         self.login("").map(drop)
     }
 
-    pub(crate) fn login(&self, role: &str) -> Result<rmq_protocol::Login, InvalidInput> {
+    /// The `user_id` that the broker accepts from us. It is empty where only the broker knows it.
+    pub(crate) fn user_id(&self) -> &str {
+        if self.auth == Auth::External { "" } else { &self.user }
+    }
+
+    pub(crate) fn login(&self, role: &str) -> Result<Login, InvalidInput> {
         let name = self.connection_name.clone().unwrap_or_else(|| {
             let program = self.program.clone().or_else(|| {
                 Some(std::env::current_exe().ok()?.file_name()?.to_string_lossy().into_owned())
@@ -151,7 +178,9 @@ impl Config {
         });
         let name = format!("{} ({role})", &name[..name.floor_char_boundary(400)]);
         let password = self.password.reveal();
-        rmq_protocol::Login::new(&self.user, password, &self.virtual_host, self.heartbeat, &name)
+        let login = Login::new(&self.user, password, &self.virtual_host, self.heartbeat, &name)?
+            .channel_max(self.channel_max.unwrap_or(0));
+        Ok(if self.auth == Auth::External { login.external() } else { login })
     }
 }
 
@@ -160,26 +189,4 @@ fn check_time(field: &str, time: Duration) -> Result<(), InvalidInput> {
         return Err(InvalidInput::new(field, "must be above zero, and at most ten years"));
     }
     Ok(())
-}
-
-/// The error never quotes the URL, which holds the password.
-pub fn parse_url(url: &str) -> Result<AMQPUri, InvalidInput> {
-    let invalid = |cause: &str| {
-        let problem = format!(
-            "can't be read ({cause}): write amqp://user:password@host:port/vhost, and \
-             percent-encode # @ / ? and % in the password"
-        );
-        InvalidInput::new("the URL", problem)
-    };
-    // With a bare / or ? in it, part of a password would pass for the host or the virtual host.
-    let rest = url.split_once("://").map_or("", |(_, rest)| rest);
-    if rest.split_once(['/', '?', '#']).is_some_and(|(_, tail)| tail.contains('@')) {
-        return Err(invalid("it has an @ after the host"));
-    }
-    let mut url: AMQPUri = url.parse().map_err(|cause: String| invalid(&cause))?;
-    // By the specification a trailing slash names the empty virtual host, which nobody means.
-    if url.vhost.is_empty() {
-        url.vhost = "/".into();
-    }
-    Ok(url)
 }

@@ -19,7 +19,7 @@ pub enum Error {
     Tls(String),
     #[error(transparent)]
     Protocol(#[from] ProtocolError),
-    #[error("the broker refused the login ({0}): check the user and the password")]
+    #[error("the broker refused the login ({0}): {advice}", advice = refusal::login_advice(.0))]
     Authentication(Reply),
     #[error(
         "the broker refused the virtual host ({0}): create it, or give the user permissions on it"

@@ -41,7 +41,7 @@ mod transport;
 
 pub use bytes::Bytes;
 pub use client::{Client, NodeReport};
-pub use config::{Config, Node, Password};
+pub use config::{Auth, Config, Node, Password};
 pub use error::{BatchError, Error, PublishError};
 pub use ops::{metrics, probes::Probes};
 pub use publish::{Message, Producer, ProducerBuilder};
@@ -65,7 +65,7 @@ pub mod front {
 
     pub use crate::{
         backoff::Backoff,
-        config::parse_url,
+        config::Urls,
         consume::{
             Group, Job, JobId, Limits, Options, Outcome, Received, Session, Simulated, StopReason,
             Subscription,

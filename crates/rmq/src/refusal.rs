@@ -41,6 +41,14 @@ pub(crate) fn advice(reply: &Reply) -> &'static str {
     }
 }
 
+pub(crate) fn login_advice(reply: &Reply) -> &'static str {
+    if reply.text.contains("EXTERNAL") {
+        "create the user that the client certificate names, by the broker's ssl_cert_login_from"
+    } else {
+        "check the user and the password"
+    }
+}
+
 /// Whether the queue or exchange doesn't exist. A queue whose node is down is a 404 too.
 pub(crate) fn is_missing(reply: &Reply) -> bool {
     reply.code == NOT_FOUND && reply.text.starts_with("NOT_FOUND - no ")

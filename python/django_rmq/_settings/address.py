@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from .. import _native
 from ..dto.rabbitmq_config import NodeConfig, TlsConfig
@@ -10,7 +10,6 @@ from .section import Section
 
 _NODE_KEYS = ('HOST', 'PORT')
 _TLS_KEYS = ('CA_FILE', 'CERT_FILE', 'KEY_FILE', 'SERVER_NAME')
-_BETWEEN_URLS = re.compile(r'[,;\s](?=amqps?://)')
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,10 @@ class Address:
     virtual_host: str = '/'
     user: str = 'guest'
     password: str = field(default='guest', repr=False)
-    heartbeat: int | None = None
-    connect_timeout: float | None = None
+    auth: str = 'plain'
+    heartbeat: int = 60
+    channel_max: int | None = None
+    connect_timeout: float = 10.0
 
 
 def read_address(alias: Section) -> Address:
@@ -35,9 +36,9 @@ def read_address(alias: Section) -> Address:
     if given != ['HOST'] and 'PORT' in alias:
         raise alias.error(f'PORT goes with HOST. Give the port inside {given[0]} instead.')
 
-    tls = _read_tls(alias)
     if given == ['URL']:
-        return _read_urls(alias, tls)
+        return _read_urls(alias)
+    tls = _read_tls(alias, TlsConfig())
     nodes = [alias] if given == ['HOST'] else _node_sections(alias)
     return Address(tuple(_read_node(node, 5671 if tls else 5672) for node in nodes), tls)
 
@@ -46,6 +47,10 @@ def inner_sections(alias: Section) -> list[Section]:
     nodes = _node_sections(alias) if 'NODES' in alias else []
     tls = _tls_section(alias)
     return nodes if tls is None else [*nodes, tls]
+
+
+def ignored_parameters(alias: Section) -> list[str]:
+    return _parse_urls(alias)['ignored'] if 'URL' in alias else []
 
 
 def _node_sections(alias: Section) -> list[Section]:
@@ -75,37 +80,45 @@ def _tls_section(alias: Section) -> Section | None:
     return Section(f"{alias.path}['TLS']", tls, _TLS_KEYS) if isinstance(tls, Mapping) else None
 
 
-def _read_tls(alias: Section) -> TlsConfig | None:
+def _read_tls(alias: Section, from_url: TlsConfig) -> TlsConfig | None:
     tls = _tls_section(alias)
     if tls is None:
-        return TlsConfig() if alias.flag('TLS') else None
-    if 'KEY_FILE' in tls and 'CERT_FILE' not in tls:
+        return from_url if alias.flag('TLS') else None
+    pairs = zip(_TLS_KEYS, astuple(from_url), strict=True)
+    config = TlsConfig(*(tls.name(key) or default for key, default in pairs))
+    if config.key_file and not config.cert_file:
         raise tls.missing('KEY_FILE needs CERT_FILE beside it.')
-    return TlsConfig(*(tls.name(key) for key in _TLS_KEYS))
+    return config
 
 
-def _read_urls(alias: Section, tls: TlsConfig | None) -> Address:
+def _parse_urls(alias: Section) -> '_native.Urls':
     texts = alias.values['URL']
     if isinstance(texts, str):
-        texts = [text.strip().rstrip(',;') for text in _BETWEEN_URLS.split(texts.strip())]
+        texts = [texts]
     if not (isinstance(texts, list | tuple) and texts and all(isinstance(t, str) for t in texts)):
         raise alias.error('URL must be a string or a non-empty list of strings.')
     try:
-        urls = [_native.parse_url(text.strip()) for text in texts]
+        return _native.parse_urls(texts)
     except _native.EngineError as error:
         raise alias.error(f'URL is wrong: {error.args[0].message}') from None
+    except UnicodeEncodeError:
+        raise alias.error('URL is wrong: it holds bytes that are not UTF-8.') from None
 
-    first = urls[0]
-    if any({**url, 'host': first['host'], 'port': first['port']} != {**first} for url in urls):
-        raise alias.error('the entries of URL may differ only in their host and port.')
-    if 'TLS' in alias and (tls is not None) != first['tls']:
+
+def _read_urls(alias: Section) -> Address:
+    urls = _parse_urls(alias)
+    from_url = None if urls['tls'] is None else TlsConfig(*urls['tls'])
+    tls = _read_tls(alias, from_url or TlsConfig()) if 'TLS' in alias else from_url
+    if (tls is None) != (from_url is None):
         raise alias.error('TLS and URL disagree. Use amqps:// with TLS, and amqp:// without.')
     return Address(
-        nodes=tuple(NodeConfig(url['host'], url['port']) for url in urls),
-        tls=(tls or TlsConfig()) if first['tls'] else None,
-        virtual_host=first['virtual_host'],
-        user=first['user'],
-        password=first['password'],
-        heartbeat=first['heartbeat'],
-        connect_timeout=first['connect_timeout'],
+        nodes=tuple(NodeConfig(*node) for node in urls['nodes']),
+        tls=tls,
+        virtual_host=urls['virtual_host'],
+        user=urls['user'],
+        password=urls['password'],
+        auth=urls['auth'],
+        heartbeat=urls['heartbeat'],
+        channel_max=urls['channel_max'],
+        connect_timeout=urls['connect_timeout'],
     )

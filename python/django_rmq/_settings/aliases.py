@@ -5,7 +5,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.views.decorators.debug import sensitive_variables
 
 from ..dto.rabbitmq_config import RabbitMQConfig
-from .address import inner_sections, read_address
+from .address import ignored_parameters, inner_sections, read_address
 from .section import Section, UnknownKey
 
 SETTING = 'RABBITMQ_CONNECTIONS'
@@ -21,6 +21,7 @@ _KEYS = (
     'VIRTUAL_HOST',
     'USER',
     'PASSWORD',
+    'AUTH',
     'TLS',
     'HEARTBEAT',
     _BLOCKED,
@@ -43,6 +44,12 @@ def unknown_keys() -> Iterator[UnknownKey]:
             yield from section.unknown_keys()
 
 
+def ignored_url_parameters() -> Iterator[tuple[str, str]]:
+    """Pairs of an alias's path and a parameter's name."""
+    for alias in _sections().values():
+        yield from ((alias.path, name) for name in ignored_parameters(alias))
+
+
 def _sections() -> dict[str, Section]:
     aliases = getattr(settings, SETTING, None)
     if (
@@ -60,7 +67,6 @@ def _sections() -> dict[str, Section]:
 def _read_alias(alias: Section) -> RabbitMQConfig:
     address = read_address(alias)
     password = alias.text('PASSWORD')
-    heartbeat = 60 if address.heartbeat is None else address.heartbeat
     # An explicit None means no limit, as it does to pika.
     never_times_out = alias.values.get(_BLOCKED, '') is None
     follows_blocked = _BLOCKED in alias and 'PUBLISH_TIMEOUT' not in alias
@@ -69,7 +75,7 @@ def _read_alias(alias: Section) -> RabbitMQConfig:
         virtual_host=alias.text('VIRTUAL_HOST') or address.virtual_host,
         user=alias.text('USER') or address.user,
         password=address.password if password is None else password,
-        heartbeat=alias.whole_number('HEARTBEAT', heartbeat, 0, 65535),
+        heartbeat=alias.whole_number('HEARTBEAT', address.heartbeat, 0, 65535),
         blocked_connection_timeout=(
             None if never_times_out else alias.seconds(_BLOCKED, 300, allow_zero=True)
         ),
@@ -77,9 +83,11 @@ def _read_alias(alias: Section) -> RabbitMQConfig:
         reconnect_max_backoff=alias.seconds('RECONNECT_MAX_BACKOFF', 30.0, allow_zero=True),
         shuffle_nodes=alias.flag('SHUFFLE_NODES'),
         tls=address.tls,
-        connect_timeout=alias.seconds('CONNECT_TIMEOUT', address.connect_timeout or 10.0),
+        connect_timeout=alias.seconds('CONNECT_TIMEOUT', address.connect_timeout),
         publish_timeout=(
             None if follows_blocked else alias.seconds('PUBLISH_TIMEOUT', DEFAULT_PUBLISH_TIMEOUT)
         ),
         connection_name=alias.name('CONNECTION_NAME'),
+        auth=alias.choice('AUTH', address.auth, ('plain', 'external')),
+        channel_max=address.channel_max,
     )

@@ -80,6 +80,12 @@ class Section:
         except KeyError:
             raise self._wrong(key, 'True or False') from None
 
+    def choice(self, key: str, default: str, choices: Sequence[str]) -> str:
+        chosen = (self.name(key) or default).lower()
+        if chosen not in choices:
+            raise self.error(f'{key} must be {" or ".join(map(repr, choices))}.')
+        return chosen
+
     def whole_number(self, key: str, default: int, low: int, high: int) -> int:
         number = self._number(key, default)
         if number is None or not low <= number <= high or number != int(number):

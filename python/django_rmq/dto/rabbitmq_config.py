@@ -33,3 +33,5 @@ class RabbitMQConfig:
     connect_timeout: float = 10.0
     publish_timeout: float | None = None  # None follows `blocked_connection_timeout`
     connection_name: str | None = None
+    auth: str = 'plain'  # or 'external'
+    channel_max: int | None = None

@@ -64,6 +64,20 @@ fn keeps_the_password_from_a_broker_without_plain() {
 }
 
 #[test]
+fn a_login_by_certificate_sends_no_password_and_never_falls_back() {
+    let external = || Link::with(Link::login(60).external());
+    let mut link = external();
+    link.receive(0, method!(connection::Start { mechanisms: "PLAIN EXTERNAL".into() }));
+    let [(0, AMQPClass::Connection(AMQPMethod::StartOk(ok)))] = &link.sent()[..] else { panic!() };
+    assert_eq!((ok.mechanism.as_str(), ok.response.as_bytes()), ("EXTERNAL", &b""[..]));
+
+    let mut link = external();
+    let start = method!(connection::Start { mechanisms: "PLAIN".into() });
+    assert_eq!(link.try_receive(0, start), Err(ProtocolError::NoExternalLogin));
+    assert_eq!(link.sent(), []);
+}
+
+#[test]
 fn reports_the_version_without_control_characters() {
     let server_properties: FieldTable =
         Table::from_iter([("version", "4.2\x1b[2J")]).to_arguments().unwrap();

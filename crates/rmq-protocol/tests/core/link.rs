@@ -19,10 +19,17 @@ pub struct Frame {
 }
 
 impl Link {
-    /// One that has sent the protocol header.
+    pub fn login(heartbeat: u16) -> Login {
+        Login::new("ann", "s3cret", "shop", heartbeat, "worker 1").unwrap()
+    }
+
     pub fn new(heartbeat: u16) -> Self {
+        Self::with(Self::login(heartbeat))
+    }
+
+    /// One that has sent the protocol header.
+    pub fn with(login: Login) -> Self {
         let now = Instant::now();
-        let login = Login::new("ann", "s3cret", "shop", heartbeat, "worker 1").unwrap();
         let mut link = Self { connection: Connection::new(login, now), now };
         assert_eq!(link.sent_bytes(), b"AMQP\0\0\x09\x01");
         link

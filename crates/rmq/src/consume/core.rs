@@ -87,7 +87,10 @@ impl Core {
         };
         Arc::new(Self {
             metrics: QueueMetrics::of(&queue),
-            user: client.as_ref().map(|client| client.config().user.clone()).unwrap_or_default(),
+            user: client
+                .as_ref()
+                .map(|client| client.config().user_id().into())
+                .unwrap_or_default(),
             options,
             queue,
             client,

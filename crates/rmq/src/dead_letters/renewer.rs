@@ -50,7 +50,7 @@ impl Renewer {
         let requeues = headers::count(&stored, DELIVERY_COUNT).unwrap_or(0);
         let (mut settlement, mut result) = (Settlement::Nack { requeue: true }, Ok(()));
         if self.kind.is_none_or(|kind| kind == Kind::Ours && requeues >= MOST_REQUEUES) {
-            let user = &self.client.config().user;
+            let user = self.client.config().user_id();
             let letter = DeadLetter::read(&stored, incoming.envelope.body, queue, user);
             result = async {
                 let copy = copies::for_keeping(&letter, &stored, queue, user)?;

@@ -281,6 +281,6 @@ impl<'a> Scanner<'a> {
     }
 
     fn user(&self) -> &'a str {
-        &self.source.client.config().user
+        self.source.client.config().user_id()
     }
 }

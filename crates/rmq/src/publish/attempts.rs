@@ -162,7 +162,7 @@ fn may_close_channel(publish: &Publish, client: &Client) -> bool {
     };
     let is_no_list = |key| !matches!(properties.header(key), None | Some(Value::Array(_)));
     envelope.body.len() > client.limits().max_body()
-        || properties.user_id.as_ref().is_some_and(|id| id != client.config().user.as_str())
+        || properties.user_id.as_ref().is_some_and(|id| id != client.config().user_id())
         || !properties.expiration.as_ref().is_none_or(is_a_time)
         || properties.reply_to.as_ref().is_some_and(|to| to == "amq.rabbitmq.reply-to")
         || is_no_list("CC")

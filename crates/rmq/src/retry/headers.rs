@@ -124,11 +124,16 @@ pub(crate) fn defuse(properties: &Properties, user: &str) -> Properties {
     let mut copy = properties.clone();
     copy.expiration = None;
     // The broker checks this one, which lets `restore` know that the copy is ours.
-    copy.user_id = copy.user_id.map(|_| user.into());
+    copy.user_id = copy.user_id.and(own_id(user));
     if let Some(headers) = &mut copy.headers {
         headers.retain(|key| !acts_on_republish(key) && !counts_deliveries(key));
     }
     copy
+}
+
+/// After a login by certificate the name is unknown, and the broker would refuse a wrong one.
+fn own_id(user: &str) -> Option<Text> {
+    (!user.is_empty()).then(|| user.into())
 }
 
 /// Like `defuse`, but `restore` can undo it.
@@ -166,7 +171,7 @@ pub(crate) fn shelve(properties: &Properties, user: &str) -> Result<Properties, 
     }
     if let Some(sender) = copy.user_id.take_if(|id| id != user) {
         original.insert(USER_ID, sender);
-        copy.user_id = Some(user.into());
+        copy.user_id = own_id(user);
     }
     // It would come round again ahead of those that the pass has yet to see.
     if let Some(priority) = copy.priority.take() {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use rmq::{Client, Config, Error, Node, ProtocolError};
+use rmq::{Auth, Client, Config, Error, Node, ProtocolError};
 use rmq_testkit::{Broker, Peer, Proxy, Step};
 
 use crate::support::*;
@@ -90,6 +90,24 @@ async fn tls_verifies_both_sides() {
         let error = refusal(config).await;
         assert!(matches!(error, Error::Tls(_)) && error.to_string().contains(cause), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_cluster_of_urls_with_a_login_by_certificate() {
+    let (broker, dead) =
+        (Broker::shared().tls.as_ref().unwrap(), Proxy::start(Broker::shared().port));
+    dead.refuse();
+    let [ca, cert, key] = [&broker.files.ca, &broker.files.client_cert, &broker.files.client_key]
+        .map(|file| file.display());
+    let urls = [dead.port(), broker.port].map(|port| {
+        format!(
+            "amqp://me:wrong@localhost:{port}?ssl=1&auth_mechanism=external&cacertfile={ca}\
+             &certfile={cert}&keyfile={key}"
+        )
+    });
+    let client = Client::from_url(&urls.join(",")).unwrap();
+    assert_eq!((client.config().auth, client.config().nodes.len()), (Auth::External, 2));
+    producer(&client, &new_queue()).publish("x").await.unwrap();
 }
 
 #[tokio::test]
