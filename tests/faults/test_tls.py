@@ -74,7 +74,8 @@ def test_a_wrong_name(configure, tls, expected):
 def test_a_wrong_client_certificate(configure, tls, has_one):
     wrong = {'CERT_FILE': tls.wrong_client_cert, 'KEY_FILE': tls.wrong_client_key}
     configure(secure(tls.mutual_port, CA_FILE=tls.ca, **(wrong if has_one else {})))
-    refused('client certificate')
+    for _ in range(20):  # the broker's alert races with our next write
+        refused('client certificate')
 
 
 def test_a_key_of_another_certificate(configure, tls):

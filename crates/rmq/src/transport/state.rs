@@ -187,8 +187,12 @@ impl State {
             }
             Err(error) => {
                 // The broker's reason for closing may be waiting in the socket.
-                while self.read_once().unwrap_or(false) {}
-                self.end(error);
+                let last_read = std::iter::repeat_with(|| self.read_once())
+                    .find(|more| !matches!(more, Ok(true)));
+                self.end(match last_read {
+                    Some(Err(alert @ Error::Tls(_))) => alert,
+                    _ => error,
+                });
             }
         }
     }
