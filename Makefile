@@ -3,6 +3,8 @@ PYTHON ?= python3
 DATABASE ?= postgresql
 # A conda-forge version such as 3.13.7, or `system`. The default is in scripts/service.
 RABBITMQ_VERSION ?=
+# `strict` runs the fault tests alone, on nodes that are set up as a host would.
+BROKER ?=
 PYTEST_ARGS ?=
 # `make bench BENCH_ARGS=--help` lists them.
 BENCH_ARGS ?=
@@ -11,7 +13,7 @@ CHAOS_ARGS ?=
 # For each fuzz target.
 FUZZ_SECONDS ?= 300
 
-export DATABASE RABBITMQ_VERSION
+export BROKER DATABASE RABBITMQ_VERSION
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BIN := .venv/bin
@@ -19,7 +21,7 @@ DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
 LIBRARY := $(DEBUG)/lib_native.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
 MODULE := python/django_rmq/_native.abi3.so
 
-.PHONY: build lint test test-install chaos fuzz bench demo demo-admin clean
+.PHONY: build lint test test-install test-upgrade chaos fuzz bench demo demo-admin clean
 
 # The module is renamed into place, because writing over a loaded one crashes its process.
 build: .venv/.installed
@@ -50,14 +52,21 @@ test: build lint
 	scripts/service $(DATABASE) >/dev/null
 	scripts/service chromium >/dev/null
 	scripts/service openssl >/dev/null
+ifeq ($(BROKER),strict)
+	$(BIN)/pytest -n 4 --dist loadfile tests/faults tests/failures tests/consuming $(PYTEST_ARGS)
+else
 	cargo test --workspace --no-run
 	$(DEBUG)/rmq-testkit run -- sh -c 'cargo test --workspace && $(BIN)/pytest -n 4 --dist loadfile "$$@"' sh $(PYTEST_ARGS)
+endif
 
 chaos: build
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
 
 test-install: build
 	$(BIN)/pytest tests/install/check_installs.py
+
+test-upgrade: build
+	$(BIN)/pytest tests/upgrade/check_upgrade.py
 
 # Needs a nightly toolchain and `cargo install cargo-fuzz`.
 fuzz:

@@ -5,8 +5,13 @@ from types import SimpleNamespace
 
 import pika
 
+from . import strict
 from .management import Management
 from .testkit import Endpoint, Owned, Restartable
+
+
+def _options(management, tls, config):
+    return {'management': management, 'tls': tls, 'config': strict.config_with(config)}
 
 
 class _Broker(Endpoint):
@@ -32,14 +37,20 @@ class _Broker(Endpoint):
 
     def connect(self):
         """A pika connection. It has no heartbeat, so it can idle through a long test."""
-        return pika.BlockingConnection(pika.ConnectionParameters(self.host, self.port, heartbeat=0))
+        login = pika.PlainCredentials(strict.OPERATOR, strict.OPERATOR)
+        return pika.BlockingConnection(
+            pika.ConnectionParameters(self.host, self.port, credentials=login, heartbeat=0)
+        )
 
 
 class SharedBroker(_Broker, Owned):
     """The node of `rmq-testkit run`, or else a new one. It has TLS and the management plugin."""
 
     def __init__(self):
-        self._describe(self._launch('shared'))
+        # A user's channel limit covers the whole node, so each process of the run needs its own.
+        own = _options(management=True, tls=True, config=())
+        self._describe(self._launch('node', own) if strict.IS_ON else self._launch('shared'))
+        strict.restrict_guest(self)
 
 
 class _Node(_Broker, Restartable):
@@ -94,8 +105,8 @@ class Node(_Node, Owned):
     """`config` holds lines for rabbitmq.conf."""
 
     def __init__(self, *, management=False, tls=False, config=()):
-        options = {'management': management, 'tls': tls, 'config': config}
-        self._describe(self._launch('node', options))
+        self._describe(self._launch('node', _options(management, tls, config)))
+        strict.restrict_guest(self)
 
 
 class _Member(_Node):
@@ -108,11 +119,12 @@ class Cluster(Owned):
     """Three nodes. Calls to them run one at a time, and a node can't start without a majority."""
 
     def __init__(self, *, management=False, tls=False, config=()):
-        options = {'management': management, 'tls': tls, 'config': config}
+        options = _options(management, tls, config)
         self.nodes = [
             _Member(functools.partial(self._call, node=index), description)
             for index, description in enumerate(self._launch('cluster', options))
         ]
+        strict.restrict_guest(self.nodes[0])
 
     def settings(self, **overrides):
         return {'NODES': [node.settings() for node in self.nodes], **overrides}

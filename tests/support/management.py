@@ -4,11 +4,12 @@ import http.client
 import json
 from urllib.parse import quote
 
+from .strict import OPERATOR
 from .testkit import HOST, ServiceError
 from .waiting import wait_until
 
 HEADERS = {
-    'Authorization': 'Basic ' + base64.b64encode(b'guest:guest').decode(),
+    'Authorization': 'Basic ' + base64.b64encode(f'{OPERATOR}:{OPERATOR}'.encode()).decode(),
     'Content-Type': 'application/json',
 }
 
