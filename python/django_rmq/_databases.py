@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
 _VENDORS = ('postgresql', 'mysql', 'sqlite')
@@ -64,6 +65,12 @@ def choose_databases(named: str | Sequence[str] | None, model: type[Model]) -> l
 
 def has_table(database: str, model: type[Model]) -> bool:
     return model._meta.db_table in connections[database].introspection.table_names()
+
+
+def return_to_pool(connection: BaseDatabaseWrapper) -> None:
+    """For a thread that lives long, as the pool may have fewer connections than threads."""
+    if connection.settings_dict['OPTIONS'].get('pool'):
+        connection.close()
 
 
 def now_ms() -> int:

@@ -167,7 +167,13 @@ Declared: TypeAlias = tuple[Literal['exchange', 'queue', 'binding'], str, str]
 class Producer:
     """Adds the default properties, declares lazily, and tries once more after a loss."""
 
-    def __new__(cls, exchange: str, queue: Queue | str, mandatory: bool = True) -> Producer: ...
+    def __new__(
+        cls,
+        exchange: str,
+        queue: Queue | str,
+        mandatory: bool = True,
+        keep_existing_queue: bool = False,
+    ) -> Producer: ...
     def prepare(
         self, body: Body, routing_key: Text | None, properties: BasicProperties | None
     ) -> RawMessage:
@@ -194,8 +200,6 @@ class Batch:
 
         An item that can't be encoded raises, and takes its index, but `finish` doesn't list it.
         """
-    def push_encoded(self, routing_key: bytes, properties: bytes, body: bytes) -> bool:
-        """Like `push`, for what `Producer.encode` returned. Nothing is added."""
     def ready(self) -> Op[bool]:
         """Waits for room. False: the broker stayed away, so stop pushing and call `finish`."""
     def finish(self) -> Op[tuple[int, list[tuple[int, Fault]], Fault | None]]:
@@ -203,6 +207,20 @@ class Batch:
 
         More may be pushed afterwards. The indexes go on, and each failure is listed once.
         """
+
+@final
+class Pipeline:
+    """Sends what `Producer.encode` returned, adding nothing, on a channel of its own."""
+
+    def __new__(cls, client: Client, producer: Producer) -> Pipeline: ...
+    def send(self, messages: Sequence[tuple[int, bytes, bytes, bytes]]) -> None:
+        """A token, routing key, properties and body each. It goes on in the background.
+
+        It raises while an earlier message has no outcome.
+        """
+    def wait(self, seconds: float) -> Op[bool]:
+        """True once every message has its outcome, or False after that long."""
+    def take_outcomes(self) -> list[tuple[int, Fault | None]]: ...
 
 @final
 class Connection:
@@ -490,6 +508,13 @@ def take_logs() -> list[tuple[int, str, float, list[tuple[str, Any]]]] | None:
 def enable_debug_logs(enabled: bool) -> None: ...
 def metrics_text() -> str: ...
 def set_outbox_backlog(database: str, rows: int, oldest_age: float) -> None: ...
+
+@final
+class Readiness:
+    """A part of /readyz, for as long as it lives. It is unready until its first report."""
+
+    def __new__(cls, subject: str, max_silence: float) -> Readiness: ...
+    def report(self, problem: str | None) -> None: ...
 
 @final
 class Probes:

@@ -35,8 +35,7 @@ class RabbitMQConnectionManager:
     def __init__(self, config: RabbitMQConfig) -> None:
         self.config = config
         self._handles = _ThreadHandles()
-        with translated():
-            self._client = _native.Client(_client_spec(config))
+        self._client = self._new_client()
         _managers.add(self)
 
     def get_producer_connection(self) -> BlockingConnection:
@@ -67,6 +66,10 @@ class RabbitMQConnectionManager:
         handles.producer_channel = handles.producer_connection = None
         if connection is not None:
             connection.close()
+
+    def _new_client(self) -> _native.Client:
+        with translated():
+            return _native.Client(_client_spec(self.config))
 
 
 def get_connection_manager(using: str | None = None) -> RabbitMQConnectionManager:

@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS
 from pika.adapters.blocking_connection import BlockingChannel
 from pika.spec import Basic, BasicProperties
 
-from . import _native
+from . import _known_queues, _native
 from ._consuming.handler import Handler
 from ._consuming.worker import Worker, current_group
 from ._databases import require_app, require_database
@@ -65,6 +65,7 @@ class Consumer:
         self._initial_backoff = reconnect_initial_backoff
         self._max_backoff = reconnect_max_backoff
         self._using = using
+        _known_queues.note(using, queue, by_consumer=True)
         self._concurrency = concurrency
         self._ack_on_return = ack_on_return
         self._arguments = None if arguments is None else dict(arguments)

@@ -8,7 +8,7 @@ from asgiref.sync import iscoroutinefunction
 from django.db import DEFAULT_DB_ALIAS, transaction
 from pika.spec import BasicProperties
 
-from . import _publishing
+from . import _known_queues, _publishing
 from ._messages import Body, Message
 from ._publishing import Item, Route
 from .connections import get_connection_manager
@@ -33,6 +33,7 @@ class Producer:
         """With `mandatory=False`, a message that no queue takes is a success."""
         self._route = Route(exchange, queue, mandatory)
         self._using = using
+        _known_queues.note(using, queue)
 
     @property
     def exchange(self) -> str:

@@ -13,11 +13,12 @@ from .tables import bodies, count, execute, first_arrivals, relay_once
 @pytest.fixture
 def small_pages(configure, monkeypatch):
     """So that a few rows take the paths of a long backlog."""
-    from django_rmq.outbox import _relay
+    from django_rmq.outbox import _flows, _pages, _relay
 
-    limits = {'_PAGE_ROWS': 20, '_WOKEN_ROWS': 6, '_FEW_PARTITIONS': 3, '_SWEEP_ROWS': 4}
-    for limit, value in limits.items():
-        monkeypatch.setattr(_relay, limit, value)
+    for limit, value in {'_PAGE_ROWS': 20, '_WOKEN_ROWS': 6, '_FEW_PARTITIONS': 3}.items():
+        monkeypatch.setattr(_pages, limit, value)
+    monkeypatch.setattr(_flows, '_CROWD_ROWS', 4)
+    monkeypatch.setattr(_relay, '_SWEEP_ROWS', 4)
 
 
 @pytest.mark.parametrize('stuck_keys', [1, 8])

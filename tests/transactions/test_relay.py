@@ -103,9 +103,9 @@ def test_a_cycle_loads_a_bounded_number_of_bytes(configure, queue, witness, monk
 
     loaded, send = [], Sender.send
 
-    def measure(sender, client, rows, should_pause):
-        loaded.append(len(rows))
-        return send(sender, client, rows, should_pause)
+    def measure(sender, client, rows, *rest):
+        loaded.extend([len(rows)] if rows else [])
+        return send(sender, client, rows, *rest)
 
     monkeypatch.setattr(Sender, 'send', measure)
     OutboxProducer(queue=queue, database='server').publish_many([b'x' * (3 << 20)] * 5)

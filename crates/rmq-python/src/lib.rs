@@ -14,6 +14,7 @@ mod mailbox;
 mod messages;
 mod op;
 mod operations;
+mod pipeline;
 mod plan;
 mod producer;
 mod queue;
@@ -38,7 +39,10 @@ mod _native {
         mailbox::Mailbox,
         messages::decode_properties,
         op::{Op, WakeupFd},
-        operations::{Probes, Supervisor, join_supervisor, metrics_text, set_outbox_backlog},
+        operations::{
+            Probes, Readiness, Supervisor, join_supervisor, metrics_text, set_outbox_backlog,
+        },
+        pipeline::Pipeline,
         plan::Recorder,
         producer::{Batch, Producer},
         queue::Queue,

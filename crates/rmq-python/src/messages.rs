@@ -6,13 +6,13 @@ use pyo3::{
     types::{PyBytes, PyMemoryView, PyString, PyTuple},
 };
 use rmq::{
-    Bytes, Message, Properties, Text,
+    Bytes, InvalidInput, Message, Properties, Text,
     front::{Incoming, Publish},
 };
 
 use crate::{
     arguments::{Any, from_text, text, text_bytes, whole, wrong_type},
-    fault::{invalid, not_sent, raise},
+    fault::{not_sent, raise},
     tables,
 };
 
@@ -138,9 +138,13 @@ pub fn raw_incoming<'py>(
         .into_pyobject(py)
 }
 
-pub fn stored_properties(wire: &[u8]) -> PyResult<Properties> {
+pub fn decode_stored(wire: &[u8]) -> Result<Properties, InvalidInput> {
     let decoded = Properties::decode(&Bytes::copy_from_slice(wire));
-    decoded.map_err(|_| invalid("the stored properties", "are damaged"))
+    decoded.map_err(|_| InvalidInput::new("the stored properties", "are damaged"))
+}
+
+pub fn stored_properties(wire: &[u8]) -> PyResult<Properties> {
+    decode_stored(wire).map_err(raise)
 }
 
 #[pyfunction]

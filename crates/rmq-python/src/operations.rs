@@ -1,6 +1,9 @@
 //! Metrics, probes and the supervisor.
 
-use std::{ffi::OsString, sync::Mutex};
+use std::{
+    ffi::OsString,
+    sync::{Arc, Mutex},
+};
 
 use pyo3::prelude::*;
 use rmq::{
@@ -18,6 +21,21 @@ pub fn metrics_text(py: Python<'_>) -> String {
 #[pyfunction]
 pub fn set_outbox_backlog(database: &str, rows: i64, oldest_age: f64) {
     rmq::metrics::set_outbox_backlog(database, rows, oldest_age);
+}
+
+#[pyclass(frozen, module = "django_rmq._native")]
+pub struct Readiness(Arc<front::Readiness>);
+
+#[pymethods]
+impl Readiness {
+    #[new]
+    fn new(subject: String, max_silence: f64) -> Self {
+        Self(front::Readiness::register(subject, timeout(max_silence)))
+    }
+
+    fn report(&self, problem: Option<String>) {
+        self.0.report(problem);
+    }
 }
 
 #[pyclass(frozen, module = "django_rmq._native")]

@@ -6,7 +6,7 @@ use pyo3::{
     types::{PyBytes, PyTuple},
 };
 use rmq::{
-    Bytes, Error, Message,
+    Error,
     front::{self, Process, Publish, Route},
 };
 use tokio::sync::Mutex;
@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[pyclass(frozen, module = "django_rmq._native")]
-pub struct Producer(Arc<Route>);
+pub struct Producer(pub Arc<Route>);
 
 fn prepare(
     route: &Route,
@@ -36,10 +36,15 @@ fn prepare(
 #[pymethods]
 impl Producer {
     #[new]
-    #[pyo3(signature = (exchange, queue, mandatory = true))]
-    fn new(exchange: &str, queue: &Any, mandatory: bool) -> PyResult<Self> {
+    #[pyo3(signature = (exchange, queue, mandatory = true, keep_existing_queue = false))]
+    fn new(
+        exchange: &str,
+        queue: &Any,
+        mandatory: bool,
+        keep_existing_queue: bool,
+    ) -> PyResult<Self> {
         let route = Route::new(exchange, queue_spec(queue)?).map_err(raise)?;
-        Ok(Self(Arc::new(route.mandatory(mandatory))))
+        Ok(Self(Arc::new(route.mandatory(mandatory).keep_existing_queue(keep_existing_queue))))
     }
 
     fn prepare<'py>(
@@ -118,20 +123,6 @@ impl Batch {
         properties: Option<&Any>,
     ) -> PyResult<bool> {
         self.add(prepare(&self.route, body, routing_key, properties))
-    }
-
-    fn push_encoded(
-        &self,
-        py: Python<'_>,
-        routing_key: &[u8],
-        properties: &[u8],
-        body: &[u8],
-    ) -> PyResult<bool> {
-        let prepared = stored_properties(properties).and_then(|properties| {
-            let message = Message::new(Bytes::copy_from_slice(body)).routing_key(routing_key);
-            self.route.prepare_exactly(message.properties(properties)).map_err(raise)
-        });
-        self.add(prepared.map_err(|error| not_sent(py, error)))
     }
 
     fn ready(&self) -> PyResult<Op> {

@@ -70,11 +70,14 @@ pub mod front {
             Group, Job, JobId, Limits, Options, Outcome, Received, Session, Simulated, StopReason,
             Subscription,
         },
-        ops::supervisor::{Supervisor, SupervisorOptions, join_supervisor},
+        ops::{
+            readiness::Readiness,
+            supervisor::{Supervisor, SupervisorOptions, join_supervisor},
+        },
         process::{PerProcess, Process},
         publish::{Batch, Pipeline, Route, publish_on, send},
         retry::headers::Failure,
-        runtime::{lock, new_runtime, spawn_thread, with_thread_locals, within},
+        runtime::{lock, new_runtime, spawn, spawn_thread, with_thread_locals, within},
         topology::plan::{
             Change, Definitions, Finding, MAX_DEFINITIONS, Object, Plan, Planner, Step,
         },

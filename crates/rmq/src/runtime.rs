@@ -86,6 +86,11 @@ pub(crate) async fn run<T: Send + 'static>(
     task.await.map_err(|panic| Error::Internal(panic.to_string()))?
 }
 
+/// Like [`run`], for work that nobody awaits.
+pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+    start().map(|engine| drop(engine.spawn(work))).map_err(not_started)
+}
+
 /// Keeps blocking work away from the heartbeats. tokio's pool would panic when no thread is left.
 pub(crate) async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,

@@ -10,7 +10,7 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import Any
 
-from .. import _native
+from .. import _known_queues, _native
 from .._databases import as_bytes
 from .._faults import translated
 from ..queues.queue_config import QueueConfig, _bindings_of
@@ -46,11 +46,19 @@ def decode_destination(version: int, destination: bytes) -> dict[str, Any]:
         return _native.decode_table(destination)
 
 
-def producer_for(version: int, destination: bytes) -> _native.Producer:
+def producer_for(alias: str, version: int, destination: bytes) -> _native.Producer:
+    """A row may be older than the code, so today's description of its queue comes first."""
     table = decode_destination(version, destination)
-    queue = table['queue']
+    exchange, queue = table['exchange'], table['queue']
     with translated():
         if 'durable' in table:
+            durable, arguments = table['durable'], table['arguments']
             bindings = [tuple(each) for each in table['bindings']]
-            queue = _native.Queue(queue, table['durable'], table['arguments'], bindings)
-        return _native.Producer(table['exchange'], queue, table.get('mandatory', True))
+            if (known := _known_queues.find(alias, queue)) is not None:
+                durable, arguments = bool(known.durable), known.arguments
+                # The row may still need its own binding to get there.
+                bindings = [each for each in bindings if each[0] == exchange]
+                bindings += [each for each in _bindings_of(known) if each not in bindings]
+            queue = _native.Queue(queue, durable, arguments, bindings)
+        mandatory = table.get('mandatory', True)
+        return _native.Producer(exchange, queue, mandatory, keep_existing_queue=True)

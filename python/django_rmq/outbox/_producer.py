@@ -12,7 +12,7 @@ from pika.spec import BasicProperties
 
 import django_rmq
 
-from .. import _publishing
+from .. import _known_queues, _publishing
 from .._aliases import alias_of
 from .._databases import as_label, handler_database, now_ms, require_app, require_database
 from .._logs import logger
@@ -49,6 +49,7 @@ class OutboxProducer:
         self._route = Route(exchange, queue, mandatory)
         self._destination = encode_destination(exchange, queue, mandatory)
         self._using = using
+        _known_queues.note(using, queue)
         self._database = database
 
     @property

@@ -13,29 +13,24 @@ from django import db
 from pika.exceptions import AMQPError
 
 from .. import _native
-from .._databases import as_label, now_ms
+from .._databases import as_label, now_ms, return_to_pool
 from .._logs import forward_logs, logger
-from .._waiting import wait
 from ..connections import get_connection_manager
+from ._flows import Candidate
 from ._lease import Lease
+from ._pacing import POLL_SECONDS, PollPace
+from ._pages import Pages
 from ._sending import Outcome, Sender
-from ._table import Candidate, Failure, Table, Waiting
+from ._table import Failure, Table, Waiting, releasable
 from .models import HELD, READY, SCHEDULED
-
-_POLL_SECONDS = 0.05
-# A cycle's rows are in memory, and are sent again if the relay dies before it has deleted them.
-_PAGE_ROWS = 2000
-_PAGE_BYTES = 8 << 20
-# A long partition takes a round trip for each row. The cycle ends early, to renew the lease.
-_CYCLE_SECONDS = 1.0
-# Rows that have waited are older, and so go first. This leaves room in a page for new ones.
-_WOKEN_ROWS = _PAGE_ROWS // 4
-# With more partitions to release than this, one row of each is enough for a cycle.
-_FEW_PARTITIONS = 50
 
 _SWEEP_SECONDS = 1.0
 _SWEEP_STEPS = 10
 _SWEEP_ROWS = 100
+# At a stop, for the rows that are under way. The command allows a second more.
+_LAST_CONFIRMS_SECONDS = 4.0
+# A relay that is silent for longer isn't ready.
+_MAX_SILENCE_SECONDS = 10.0
 _ERROR_LENGTH = 1000
 _CENTURY_MS = 36_500 * 86_400_000
 
@@ -44,31 +39,37 @@ class Relay:
     def __init__(self, database: str, alias: str, stop: threading.Event) -> None:
         self.sent = 0
         self.failed = 0
+        self.readiness = _native.Readiness(
+            f'The relay of {alias!r} in {database!r}', _MAX_SILENCE_SECONDS
+        )
         self._database = database
         self._alias = alias
         self._stop = stop
-        self._manager = get_connection_manager(alias)
-        config = self._manager.config
+        manager = get_connection_manager(alias)
+        config = manager.config
         self._backoff = _native.Backoff(
             config.reconnect_initial_backoff, config.reconnect_max_backoff
         )
         self._table = Table(database, alias)
+        self._pages = Pages(self._table)
         self._lease = Lease(database, alias)
-        self._sender = Sender()
-        self._sweeping: Iterator[list[Waiting]] | None = None
+        self._sender = Sender(alias, manager)
+        self._sweeping: Iterator[dict[int, Waiting]] | None = None
         self._swept_at = -math.inf
 
     def run(self) -> None:
         """Until it is stopped, through any outage."""
-        connection = db.connections[self._database]
+        connection, pace = db.connections[self._database], PollPace()
         while not self._stop.is_set():
-            pause = _POLL_SECONDS
+            started = time.monotonic()
             try:
-                if self._step():
-                    pause = 0
+                pause = 0 if self._step() else pace.pause_after(time.monotonic() - started)
                 self._backoff.reset()
+                self.readiness.report(None)
+                return_to_pool(connection)
             except (db.Error, AMQPError) as error:
                 pause = self._backoff.next()
+                self.readiness.report(_describe(error))
                 logger.warning(
                     'The outbox of %r in %r cannot be relayed. Trying again in %.1f s: %s',
                     *(self._alias, self._database, pause, _describe(error)),
@@ -79,17 +80,29 @@ class Relay:
             connection.queries_log.clear()  # which fills up under DEBUG
             forward_logs()
             self._stop.wait(pause)
+        self.readiness.report('it is stopping')
+        with suppress(db.Error, AMQPError):
+            self._finish()
         self._stand_down()
 
     def run_once(self) -> None:
-        """Until what is due now has been tried, by this relay or another. An outage raises."""
+        """Until what is due now has been tried, by this relay or another. An outage raises.
+
+        After a timeout, the destination's other rows are left for the next run.
+        """
         last_id, until_ms = self._table.last_id(), now_ms()
         for partitions in self._table.held_partitions(_SWEEP_ROWS):
-            self._release_first_rows(partitions)
+            self._pages.release(releasable(partitions))
         try:
-            while not self._stop.is_set() and self._has_left(last_id, until_ms):
+            while not self._stop.is_set():
+                self._settle_slow()
+                if not self._has_left(last_id, until_ms):
+                    break
                 if not self._cycle(until_ms, last_id):
-                    time.sleep(_POLL_SECONDS)
+                    if self._sender.silent and not self._sender.is_waiting:
+                        break
+                    time.sleep(POLL_SECONDS)
+            self._finish()
         finally:
             self._stand_down()
 
@@ -97,58 +110,76 @@ class Relay:
         scheduled, ready = self._table.first(SCHEDULED), self._table.first(READY)
         return bool((ready and ready[0] <= last_id) or (scheduled and scheduled[1] <= until_ms))
 
+    def _finish(self) -> None:
+        deadline = time.monotonic() + _LAST_CONFIRMS_SECONDS
+        while self._sender.is_waiting and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            self._settle_slow()
+
     def _stand_down(self) -> None:
         with suppress(db.Error):  # then the others wait for its silence
             self._lease.release()
 
     def _step(self) -> bool:
+        """False if there was nothing to do."""
+        self._settle_slow()
         self._sweep()
         now = now_ms()
         if self._table.has_due(now):
             return self._cycle(now)
         self._lease.release_if_idle()
+        self._sender.close_spare_connections()
+        self._sender.connect()  # so that an outage shows before a row has to wait for it
         return False
 
-    def _cycle(self, until_ms: int, last_id: float = math.inf) -> bool:
-        """False if it is another relay's turn."""
-        client = self._manager._client
+    def _cycle(self, until_ms: int, last_id: int | None = None) -> bool:
+        """False if it is another relay's turn, or no row could be taken."""
         # First, so that a relay with no way to the broker leaves the rows to one that has.
-        wait(client.publishing_connection())
+        client = self._sender.connect()
         if not self._lease.hold():
             return False
-        table = self._table
-        table.move(table.scheduled_until(until_ms, _WOKEN_ROWS), READY)
-        candidates, waiting = table.page(_PAGE_ROWS)
-        free, held_up = _sort_out([each for each in candidates if each.id <= last_id], waiting)
-        table.move(held_up, HELD)
-        rows = table.load(_within_budget(free))
+        page = self._next_page(until_ms, last_id)
+        waiting = self._table.waiting(page)
+        free, held_up = _sort_out(page, waiting)
+        self._table.move(held_up, HELD)
+        contents = self._table.load([row.id for row in free])
+        rows = [row for row in free if row.id in contents]
+        self._settle(self._sender.send(client, rows, contents, self._stop.is_set), free, waiting)
+        return bool(page)
 
-        deadline = time.monotonic() + _CYCLE_SECONDS
-        outcome = self._sender.send(
-            client, rows, lambda: self._stop.is_set() or time.monotonic() > deadline
-        )
-        self._settle(outcome, free, waiting)
-        if outcome.outage is not None:
-            raise outcome.outage
-        return True
+    def _next_page(self, until_ms: int, last_id: int | None) -> list[Candidate]:
+        busy = self._sender.busy()
+        if last_id is None:
+            return self._sender.admit(self._pages.next(until_ms, busy, paced=True), busy)
+        busy |= self._sender.silent
+        page = self._pages.next(until_ms, busy, paced=False)
+        return self._sender.admit((row for row in page if row.id <= last_id or row.due_ms), busy)
+
+    def _settle_slow(self) -> None:
+        if self._sender.is_waiting:
+            outcome = self._sender.collect_slow()
+            self._settle(outcome, outcome.confirmed, self._table.waiting(outcome.confirmed))
 
     def _settle(self, outcome: Outcome, free: list[Candidate], waiting: dict[int, Waiting]) -> None:
         confirmed = {row.id for row in outcome.confirmed}
-        if waiting:
+        if next_rows := releasable(waiting):
             unfinished = {each.partition for each in free if each.id not in confirmed}
             cleared = {each.partition for each in free} - unfinished
             # Before the delete, so that a kill between the two leaves no row held for nothing.
-            self._release(
-                {partition: each for partition, each in waiting.items() if partition in cleared}
-            )
+            self._pages.release({each: row for each, row in next_rows.items() if each in cleared})
         self._table.delete(sorted(confirmed))
         self.sent += len(confirmed)
-        if not outcome.failed:
-            return
+        self._pages.note_outcomes(outcome.confirmed, [row for row, _ in outcome.failed])
+        if outcome.failed:
+            self._postpone(outcome.failed)
+        if outcome.outage is not None:
+            raise outcome.outage
+
+    def _postpone(self, failed: list[tuple[Candidate, Exception]]) -> None:
         now = now_ms()
         failures = [
             Failure(row.id, now + self._pause_ms(row.attempts + 1, error), _describe(error))
-            for row, error in outcome.failed
+            for row, error in failed
         ]
         self._table.postpone(failures)
         self.failed += len(failures)
@@ -163,24 +194,6 @@ class Relay:
             return _CENTURY_MS
         return 1 + round(self._backoff.after(attempts) * 1000)
 
-    def _release(self, waiting: dict[int, Waiting]) -> None:
-        partitions = [
-            partition for partition, each in waiting.items() if each.releasable is not None
-        ]
-        if len(partitions) > _FEW_PARTITIONS:
-            self._release_first_rows(list(waiting.values()))
-            return
-        held = [
-            self._table.held_in(partition, _WOKEN_ROWS // len(partitions))
-            for partition in partitions
-        ]
-        self._table.move([row for rows in held for row in rows], READY)
-
-    def _release_first_rows(self, partitions: list[Waiting]) -> None:
-        self._table.move(
-            [row for each in partitions if (row := each.releasable) is not None], READY
-        )
-
     def _sweep(self) -> None:
         """Finds the rows that are held behind nothing, as after someone deleted a stuck row."""
         if time.monotonic() - self._swept_at < _SWEEP_SECONDS:
@@ -190,7 +203,7 @@ class Relay:
         steps = list(islice(self._sweeping, _SWEEP_STEPS))
         if len(steps) < _SWEEP_STEPS:
             self._sweeping = None
-        self._release_first_rows([each for partitions in steps for each in partitions])
+        self._pages.release(releasable({key: it for step in steps for key, it in step.items()}))
 
 
 def _sort_out(
@@ -203,16 +216,6 @@ def _sort_out(
         else:
             free.append(each)
     return free, held_up
-
-
-def _within_budget(candidates: list[Candidate]) -> list[int]:
-    ids, size = [], 0
-    for each in candidates:
-        if size >= _PAGE_BYTES:
-            break
-        ids.append(each.id)
-        size += each.size
-    return ids
 
 
 def _describe(error: Exception) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from django import db
 from django.core.management import CommandError
@@ -14,11 +15,13 @@ from django.core.management import CommandError
 import django_rmq
 
 from .. import _native
-from .._databases import has_table
+from .._databases import has_table, return_to_pool
 from .._logs import logger
 from ._relay import Relay
 from ._status import aliases_in, backlog
 from .models import OutboxMessage
+
+NO_TABLE = 'No database has the table of the outbox. Run "manage.py migrate".'
 
 _STOP_CHECK = 0.25
 # For a cycle that is under way. Only a silent broker or database makes one take longer.
@@ -34,9 +37,13 @@ def serve(
 ) -> None:
     deaths: list[BaseException] = []
 
-    def run(database: str, task: Callable[[], None], announces: bool) -> None:
+    any_table = _native.Readiness('The relay', math.inf)
+    any_table.report(NO_TABLE)
+
+    def run(database: str, task: Callable[[], None], if_missing: Callable[[], None]) -> None:
         try:
-            if _await_table(database, stop, announces):
+            if _await_table(database, stop, if_missing):
+                any_table.report(None)
                 task()
         except BaseException as error:
             logger.exception('The relay of the outbox in %r has stopped: %r', database, error)
@@ -45,8 +52,13 @@ def serve(
         finally:
             db.connections.close_all()
 
-    tasks = [(each, Relay(each, alias, stop).run, False) for each in databases for alias in aliases]
-    tasks += [(each, partial(_watch, each, stop, measure), True) for each in databases]
+    tasks: list[tuple[str, Callable[[], None], Callable[[], None]]] = []
+    for database in databases:
+        for alias in aliases:
+            relay = Relay(database, alias, stop)
+            tasks.append((database, relay.run, partial(relay.readiness.report, None)))
+        warn_once = cache(partial(_warn_of_no_table, database))
+        tasks.append((database, partial(_watch, database, stop, measure), warn_once))
     threads = [threading.Thread(target=run, args=each, daemon=True) for each in tasks]
     for thread in threads:
         thread.start()
@@ -72,22 +84,24 @@ def report_strays(database: str) -> None:
             )
 
 
-def _await_table(database: str, stop: threading.Event, announces: bool) -> bool:
+def _await_table(database: str, stop: threading.Event, if_missing: Callable[[], None]) -> bool:
     """A deployment may start the relay before it migrates, and some databases never get a table."""
     while not stop.is_set():
         try:
             if has_table(database, OutboxMessage):
                 return True
+            return_to_pool(db.connections[database])
         except db.Error:
             return True  # the task reports an outage, and outlasts it
-        if announces:
-            announces = False
-            logger.warning(
-                'The database %r has no outbox table, so it is passed over until it is migrated',
-                database,
-            )
+        if_missing()
         stop.wait(_TABLE_CHECK_SECONDS)
     return False
+
+
+def _warn_of_no_table(database: str) -> None:
+    logger.warning(
+        'The database %r has no outbox table, so it is passed over until it is migrated', database
+    )
 
 
 def _watch(database: str, stop: threading.Event, measure: bool) -> None:
@@ -100,6 +114,7 @@ def _watch(database: str, stop: threading.Event, measure: bool) -> None:
                 has_reported = True
             if measure:
                 _native.set_outbox_backlog(database, *backlog(database))
+            return_to_pool(db.connections[database])
         except db.Error:
             started = time.monotonic()
             with suppress(db.Error):

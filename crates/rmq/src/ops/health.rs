@@ -6,8 +6,11 @@ use crate::{process::PerProcess, runtime::lock};
 
 static CONSUMERS: PerProcess<Mutex<Vec<Weak<dyn Probed>>>> = PerProcess::new(Mutex::default);
 
-/// One consumer. It is asked at each probe, so no answer can be stale.
+/// A consumer or a relay. It is asked at each probe.
 pub(crate) trait Probed: Send + Sync {
+    fn is_consumer(&self) -> bool {
+        true
+    }
     fn is_running(&self) -> bool;
     /// Why it can't start work.
     fn unready(&self) -> Option<String>;
@@ -25,8 +28,9 @@ pub(crate) fn register(consumer: Weak<dyn Probed>) {
 pub(crate) fn problems(expected: usize) -> Vec<String> {
     let mut running = consumers();
     running.retain(|consumer| consumer.is_running());
-    let missing = (running.len() < expected)
-        .then(|| format!("{} of {expected} consumers are running", running.len()));
+    let count = running.iter().filter(|each| each.is_consumer()).count();
+    let missing =
+        (count < expected).then(|| format!("{count} of {expected} consumers are running"));
     running.iter().filter_map(|consumer| consumer.unready()).chain(missing).collect()
 }
 

@@ -3,4 +3,5 @@
 pub(crate) mod health;
 pub mod metrics;
 pub(crate) mod probes;
+pub(crate) mod readiness;
 pub(crate) mod supervisor;

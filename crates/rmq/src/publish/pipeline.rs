@@ -92,13 +92,21 @@ impl<T> Pipeline<T> {
 
     /// False once the broker has stayed away. All that was pushed then has its outcome.
     pub async fn make_room(&mut self) -> bool {
-        self.advance(WINDOW * 7 / 8, WINDOW_BYTES * 7 / 8).await;
+        self.advance(|it| it.has_room(WINDOW * 7 / 8, WINDOW_BYTES * 7 / 8)).await;
         self.stopped_by.is_none()
     }
 
     /// Waits until all that was pushed has its outcome.
     pub async fn drain(&mut self) {
-        self.advance(1, usize::MAX).await;
+        self.advance(Self::is_drained).await;
+    }
+
+    /// `None` once all outcomes have been taken.
+    pub async fn next_outcome(&mut self) -> Option<(T, Result<(), PublishError>)> {
+        if self.outcomes.is_empty() {
+            self.advance(|it| !it.outcomes.is_empty() || it.is_drained()).await;
+        }
+        self.take_outcome()
     }
 
     pub fn take_outcome(&mut self) -> Option<(T, Result<(), PublishError>)> {
@@ -109,6 +117,10 @@ impl<T> Pipeline<T> {
         self.stopped_by.as_ref()
     }
 
+    fn is_drained(&self) -> bool {
+        self.has_room(1, usize::MAX)
+    }
+
     fn has_room(&self, count: usize, bytes: usize) -> bool {
         self.unsent.is_empty()
             && self.awaiting_redeclare.is_empty()
@@ -117,12 +129,12 @@ impl<T> Pipeline<T> {
     }
 
     /// Cancel-safe.
-    async fn advance(&mut self, count: usize, bytes: usize) {
+    async fn advance(&mut self, is_done: fn(&Self) -> bool) {
         let limit = self.client.config().publish_timeout;
         loop {
             self.handle_confirms();
             self.send_unsent();
-            if self.has_room(count, bytes) {
+            if is_done(self) {
                 return;
             }
             let step = within(limit, self.step(limit)).await.unwrap_or_else(|| {

@@ -25,6 +25,7 @@ pub struct Route {
     queue: QueueSpec,
     default_key: Text,
     mandatory: bool,
+    keeps_existing_queue: bool,
     /// The id of the client that it was declared with.
     declared_for: AtomicU64,
     declarations: AtomicU64,
@@ -37,14 +38,25 @@ impl Route {
     pub fn new(exchange: &str, queue: QueueSpec) -> Result<Self, InvalidInput> {
         short_string("the exchange", exchange)?;
         queue.check()?;
-        let (declared_for, declarations, declaring) = Default::default();
-        let (exchange, default_key) = (exchange.into(), queue.name().into());
-        let mandatory = true;
-        Ok(Self { exchange, queue, default_key, mandatory, declared_for, declarations, declaring })
+        Ok(Self {
+            exchange: exchange.into(),
+            default_key: queue.name().into(),
+            queue,
+            mandatory: true,
+            keeps_existing_queue: false,
+            declared_for: AtomicU64::default(),
+            declarations: AtomicU64::default(),
+            declaring: PerProcess::default(),
+        })
     }
 
     pub fn mandatory(self, mandatory: bool) -> Self {
         Self { mandatory, ..self }
+    }
+
+    /// A queue that exists then gets only its bindings, so other arguments are no conflict.
+    pub fn keep_existing_queue(self, keeps_existing_queue: bool) -> Self {
+        Self { keeps_existing_queue, ..self }
     }
 
     /// Checks the message, and adds what every message gets.
@@ -123,12 +135,28 @@ impl Route {
     }
 
     async fn declare(&self, pool: &ChannelPool) -> Result<(), Error> {
+        let is_kept = self.keeps_existing_queue && self.is_known_to_exist(pool).await?;
         let lease = pool.private_channel().await?;
         match &self.queue {
             QueueSpec::Named(name) => lease.channel().check_queue(name).await?,
+            QueueSpec::Declared(queue) if is_kept => {
+                for binding in &queue.bindings {
+                    lease.channel().bind_queue(&queue.name, binding).await?;
+                }
+            }
             QueueSpec::Declared(queue) => drop(lease.channel().declare_queue(queue).await?),
         }
         self.declarations.fetch_add(1, Relaxed);
         Ok(())
+    }
+
+    async fn is_known_to_exist(&self, pool: &ChannelPool) -> Result<bool, Error> {
+        let lease = pool.private_channel().await?;
+        match lease.channel().inspect_queue(self.queue.name()).await {
+            Err(error) if matches!(error.reply_code(), Some(NOT_FOUND | ACCESS_REFUSED)) => {
+                Ok(false)
+            }
+            status => status.map(|_| true),
+        }
     }
 }

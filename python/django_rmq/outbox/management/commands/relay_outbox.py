@@ -14,10 +14,8 @@ from ...._probes import add_listen_argument, listening
 from ...._running import stop_on_signals
 from ....management._base import ServiceCommand, printable
 from ..._relay import Relay
-from ..._service import report_strays, serve
+from ..._service import NO_TABLE, report_strays, serve
 from ...models import OutboxMessage
-
-_NO_TABLE = 'No database has the table of the outbox. Run "manage.py migrate".'
 
 
 class Command(ServiceCommand):
@@ -46,7 +44,7 @@ class Command(ServiceCommand):
         aliases = list(select(django_rmq.connection_managers, using))
         databases = choose_databases(database, OutboxMessage)
         if not databases:
-            raise CommandError(_NO_TABLE)
+            raise CommandError(NO_TABLE)
         stop = threading.Event()
         with stop_on_signals(stop), listening(listen, self.stdout.write):
             if once:
@@ -72,7 +70,7 @@ class Command(ServiceCommand):
                 except (db.Error, AMQPError) as error:
                     problems.append(printable(f'From {database} to {alias}: {error}'))
         if not relays and not problems:
-            raise CommandError(_NO_TABLE)
+            raise CommandError(NO_TABLE)
         sent, failed = sum(each.sent for each in relays), sum(each.failed for each in relays)
         self.stdout.write(f'Sent {sent}. Failed and kept {failed}.')
         if problems:
