@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 from threading import Event, Thread, Timer
 from typing import Any
 
 import django
+import outbox_fairness
 from contract import HOST, Meter
 from django.conf import settings
 from django.core.management import call_command
@@ -85,6 +87,22 @@ def relay(spec: Spec) -> Spec:
     return {}
 
 
+@contextmanager
+def relay_process(spec: Spec) -> Iterator[int]:
+    command = [sys.executable, __file__, json.dumps(spec | {'action': 'relay'})]
+    quiet = subprocess.DEVNULL if 'pile' in spec else None
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=quiet) as process:
+        try:
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+def fairness(spec: Spec) -> Spec:
+    with relay_process(spec) as pid:
+        return outbox_fairness.measure(spec, pid)
+
+
 def latency(spec: Spec) -> Spec:
     """From just before the commit to the handler's call, with the relay in a process of its own."""
     latencies: list[int] = []
@@ -99,21 +117,17 @@ def latency(spec: Spec) -> Spec:
 
     worker = Thread(target=consumer.consume, args=[done], daemon=True)
     worker.start()
-    command = [sys.executable, __file__, json.dumps(spec | {'action': 'relay'})]
     events, pauses = OutboxProducer(queue=spec['queue']), random.Random(1)
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as relay_process:
-        try:
-            for number in range(WARMUP + spec['rows']):
-                if number == WARMUP:
-                    deadline = time.monotonic() + 30
-                    while len(latencies) < WARMUP and time.monotonic() < deadline:
-                        time.sleep(0.01)
-                with transaction.atomic():
-                    events.publish(str(time.perf_counter_ns()).ljust(len(BODY)))
-                time.sleep(pauses.expovariate(COMMITS_A_SECOND))
-            worker.join(30)
-        finally:
-            relay_process.terminate()
+    with relay_process(spec):
+        for number in range(WARMUP + spec['rows']):
+            if number == WARMUP:
+                deadline = time.monotonic() + 30
+                while len(latencies) < WARMUP and time.monotonic() < deadline:
+                    time.sleep(0.01)
+            with transaction.atomic():
+                events.publish(str(time.perf_counter_ns()).ljust(len(BODY)))
+            time.sleep(pauses.expovariate(COMMITS_A_SECOND))
+        worker.join(30)
     if not done.is_set():
         sys.exit(f'only {len(latencies)} messages arrived')
     return {'latencies_ns': latencies[WARMUP:]}
@@ -127,5 +141,5 @@ if __name__ == '__main__':
         RABBITMQ_CONNECTIONS={'default': {'HOST': HOST, 'PORT': given['port']}},
     )
     django.setup()
-    actions = {'fill': fill, 'drain': drain, 'relay': relay, 'latency': latency}
+    actions = {each.__name__: each for each in (fill, drain, relay, latency, fairness)}
     print(json.dumps(actions[given['action']](given)))

@@ -29,6 +29,17 @@ class _Broker(Endpoint):
         """The output of rabbitmqctl."""
         return self._call('ctl', arguments)
 
+    @contextlib.contextmanager
+    def suspended_queue(self, name):
+        """A classic queue then neither confirms nor refuses, like one without a majority."""
+        resource = f'rabbit_misc:r(<<"/">>, queue, <<"{name}">>)'
+        process = f'amqqueue:get_pid(element(2, rabbit_amqqueue:lookup({resource})))'
+        self.ctl('eval', f'sys:suspend({process}).')
+        try:
+            yield
+        finally:
+            self.ctl('eval', f'sys:resume({process}).')
+
     @functools.cached_property
     def version(self):
         """Such as (3, 10, 8)."""

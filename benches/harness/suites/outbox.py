@@ -1,18 +1,22 @@
-"""How fast the relay drains an outbox on PostgreSQL, and how soon a commit is delivered."""
+"""How fast the relay drains an outbox on PostgreSQL, and how soon a commit is delivered.
+
+Fairness is that wait while the relay meets a pile of other rows.
+"""
 
 import json
 import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from statistics import quantiles
+from statistics import median, quantiles
 from typing import Any
 
-from tests.support import Database
+from tests.support import Database, Node
 
 from .. import BENCHES
 from ..bench import Bench, Job
-from ..broker import RunFailed
+from ..broker import Broker, RunFailed
 from ..clients import CLIENTS, DJANGO_RMQ, OURS_PYTHON
 from ..results import Sample, Section, Suite, Target
 
@@ -31,6 +35,14 @@ DRAINS = {
     'relay-4-keys': (4, 5),
     'relay-past-waiting': (0, STUCK_SECONDS),
 }
+PILE_ROWS = 200_000
+PILES = [
+    f'past-{pile}'
+    for pile in (
+        *('one-key', '100-keys', 'destination', 'delayed'),
+        *('unconfirmed', 'unroutable', 'unroutable-keys', 'failed'),
+    )
+]
 LATENCY = 'commit-to-delivery'
 PUBLISH_LOOP = 'publish-loop'
 
@@ -38,6 +50,7 @@ MIN_SPEED_UP = 5
 MIN_SHARE_WITH_MANY = 0.8
 MAX_GROWTH_MIB = 20
 MAX_P99_MS = 250
+MAX_WAIT_MS = 2_000
 
 COLUMNS = {
     'rate': 'messages/s',
@@ -45,13 +58,16 @@ COLUMNS = {
     'peak_mib': 'peak MiB',
     'p50_ms': 'p50 ms',
     'p99_ms': 'p99 ms',
+    'max_ms': 'longest ms',
+    'cpu_percent': '% of a core',
 }
 METHOD = (
     'PostgreSQL has its default settings and shares the cores. Bodies are 256 bytes. A drain is '
     'one `relay_outbox --once` into a classic queue, with that many rows in the table; with 4 keys'
     ' it is stopped after 5 s. In `relay-past-waiting`, half of those rows are delayed and half '
     'are held up, and the relay sends later ones. For the latency, one process commits about 100 '
-    'messages a second at random moments, and `relay_outbox` runs with its defaults.'
+    'messages a second at random moments, and `relay_outbox` runs with its defaults. In the jobs '
+    '`past-…`, a pile of 200,000 rows is committed, and then 10 fresh messages a second for 10 s.'
 )
 
 
@@ -82,7 +98,24 @@ class Outbox:
         percentiles = quantiles(report['latencies_ns'], n=100, method='inclusive')
         return {'p50_ms': percentiles[49] / 1e6, 'p99_ms': percentiles[98] / 1e6}
 
-    def _execute(self, action: str, queue: str, **options: int) -> dict[str, Any]:
+    def fairness(self, job: str, _client: str) -> Sample:
+        pile, rows = job.removeprefix('past-'), round(PILE_ROWS * self.bench.scale)
+        with ExitStack() as stack:
+            node = stack.enter_context(Node())
+            broker = stack.enter_context(closing(Broker(node.port)))
+            queue, other = (stack.enter_context(broker.queue('classic')) for _ in range(2))
+            if pile == 'unconfirmed':
+                stack.enter_context(node.suspended_queue(other))
+            self._execute('fill', queue, rows=0, keys=0, waiting=0)
+            options = {'port': node.port, 'other': other, 'pile': pile, 'rows': rows}
+            report = self._execute('fairness', queue, **options)
+        return {
+            'p50_ms': median(report['waits']) * 1000,
+            'max_ms': max(report['waits']) * 1000,
+            'cpu_percent': report['cpu_share'] * 100,
+        }
+
+    def _execute(self, action: str, queue: str, **options: object) -> dict[str, Any]:
         places = {'port': self.bench.broker.port, 'database': self.server.settings()}
         spec = json.dumps({'action': action, 'queue': queue, **places, **options})
         python, _ = CLIENTS[OURS_PYTHON].command
@@ -121,6 +154,9 @@ def _targets(section: Section, sizes: Sequence[int]) -> Iterator[Target]:
         yield Target(name, peaks[1] - peaks[0], '<', MAX_GROWTH_MIB)
     if (p99 := section.median(LATENCY, OURS_PYTHON, 'p99_ms')) is not None:
         yield Target(f'{LATENCY}: p99 ms', p99, '<', MAX_P99_MS)
+    for job in PILES:
+        if waits := section.values(job, OURS_PYTHON, 'max_ms'):
+            yield Target(f'{job}: longest wait in ms', max(waits), '<', MAX_WAIT_MS)
 
 
 def _run(bench: Bench, jobs: Sequence[str], clients: Sequence[str]) -> Section:
@@ -139,6 +175,8 @@ def _run(bench: Bench, jobs: Sequence[str], clients: Sequence[str]) -> Section:
                 record(job, DJANGO_RMQ, partial(_publish_loop, bench))
             elif job == LATENCY:
                 record(job, OURS_PYTHON, outbox.latency)
+            elif job in PILES:
+                record(job, OURS_PYTHON, partial(outbox.fairness, job))
             else:
                 for size in sizes:
                     record(f'{job} {size:,}', OURS_PYTHON, partial(outbox.drain, job, size))
@@ -146,4 +184,6 @@ def _run(bench: Bench, jobs: Sequence[str], clients: Sequence[str]) -> Section:
     return section
 
 
-SUITE = Suite('outbox', [PUBLISH_LOOP, LATENCY, *DRAINS], [OURS_PYTHON, DJANGO_RMQ], [], _run)
+SUITE = Suite(
+    'outbox', [PUBLISH_LOOP, LATENCY, *DRAINS, *PILES], [OURS_PYTHON, DJANGO_RMQ], [], _run
+)
