@@ -1,6 +1,5 @@
 """System checks. None of them contacts the broker."""
 
-import re
 from importlib import metadata
 from typing import Any
 
@@ -11,28 +10,16 @@ import django_rmq
 from ._settings import ignored_url_parameters, unknown_keys
 from .consumer import Consumer
 
-_ENCRYPTION = re.compile('SSL|TLS', re.IGNORECASE)
-_CERTIFICATE = re.compile('CERT|(CA|KEY)_?FILE', re.IGNORECASE)
-
 
 def check_keys(**_: Any) -> list[CheckMessage]:
-    messages: list[CheckMessage] = []
-    for unknown in unknown_keys():
-        text = f'{unknown.path} has the unknown key {unknown.key!r}, which is ignored.'
-        turned_off = unknown.value is None or unknown.value is False
-        # Inside the TLS dict such a key is a typo, and encryption is on regardless.
-        misplaced = _CERTIFICATE.search(str(unknown.key)) and not unknown.path.endswith("['TLS']")
-        if (
-            _ENCRYPTION.search(str(unknown.key)) or (misplaced and unknown.value)
-        ) and not turned_off:
-            hint = (
-                "It doesn't encrypt anything. Replace it with 'TLS': True, or with a 'TLS' dict of "
-                'CA_FILE, CERT_FILE, KEY_FILE and SERVER_NAME.'
-            )
-            messages.append(Error(text, hint=hint, id='django_rmq.E001'))
-        else:
-            messages.append(Warning(text, hint=unknown.hint, id='django_rmq.W001'))
-    return messages
+    return [
+        Warning(
+            f'{unknown.path} has the unknown key {unknown.key!r}, which is ignored.',
+            hint=unknown.hint,
+            id='django_rmq.W001',
+        )
+        for unknown in unknown_keys()
+    ]
 
 
 def check_url_parameters(**_: Any) -> list[CheckMessage]:

@@ -1,5 +1,6 @@
 import pytest
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 
 from django_rmq import Consumer, QueueConfig, QueueType, Retry
 from django_rmq.registries.registry import get_consumers_registry
@@ -34,17 +35,31 @@ def test_an_unknown_key_is_a_warning_with_the_nearest(configure, alias, nearest)
     assert 'hunter2' not in str(problem)
 
 
-@pytest.mark.parametrize('key', ['SSL', 'SSL_OPTIONS', 'USE_TLS', 'ssl', 'CA_FILE', 'certfile'])
-def test_an_unknown_key_that_asks_for_encryption_is_an_error(configure, key):
-    configure({'HOST': 'mq', key: True})
-    (problem,) = problems()
-    assert (problem.id, problem.level) == ('django_rmq.E001', checks.ERROR)
-    assert "'TLS': True" in problem.hint
+@pytest.mark.parametrize(
+    'keys',
+    [
+        *({key: True} for key in ['SSL', 'USE_SSL', 'USE_TLS', 'tls', 'TSL', 'SECURE']),
+        *({key: 'hunter2'} for key in ['CA_FILE', 'certfile']),
+        {'ssl_options': {'password': 'hunter2'}},
+        {'OPTIONS': {'ssl': 'true'}},
+        {'SCHEME': 'amqps'},
+        {'BROKER_URL': 'amqps://me:hunter2@mq'},
+        {'LOGIN_METHOD': 'EXTERNAL'},
+        {'TLS': {'SSL_VERSION': 'TLSv1_3'}},
+        {'HOST': None, 'NODES': [{'HOST': 'mq', 'TLS': True}]},
+    ],
+    ids=str,
+)
+def test_an_unknown_key_that_asks_for_security_stops_the_start(configure, keys):
+    with pytest.raises(ImproperlyConfigured, match=r"asks for security.*'TLS': True") as raised:
+        configure({'HOST': 'mq', **keys})
+    assert 'hunter2' not in str(raised.value)
 
 
-def test_encryption_that_is_turned_off_is_only_a_warning(configure):
-    configure({'HOST': 'mq', 'SSL': False})
-    assert [problem.id for problem in problems()] == ['django_rmq.W001']
+@pytest.mark.parametrize('off', [False, None, 0, '', 'false', 'Off\r\n'])
+def test_security_that_is_turned_off_is_only_a_warning(configure, off):
+    configure({'HOST': 'mq', 'SSL': off, 'OPTIONS': {'ssl': off}})
+    assert [problem.id for problem in problems()] == ['django_rmq.W001'] * 2
 
 
 def test_django_rmq_installed_beside_is_an_error(tmp_path, monkeypatch):

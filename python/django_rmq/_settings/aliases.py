@@ -7,6 +7,7 @@ from django.views.decorators.debug import sensitive_variables
 from ..dto.rabbitmq_config import RabbitMQConfig
 from .address import ignored_parameters, inner_sections, read_address
 from .section import Section, UnknownKey
+from .security import refuse_ignored_security
 
 SETTING = 'RABBITMQ_CONNECTIONS'
 DEFAULT_PUBLISH_TIMEOUT = 30.0
@@ -66,6 +67,8 @@ def _sections() -> dict[str, Section]:
 
 def _read_alias(alias: Section) -> RabbitMQConfig:
     address = read_address(alias)
+    for section in (alias, *inner_sections(alias)):
+        refuse_ignored_security(section)
     password = alias.text('PASSWORD')
     # An explicit None means no limit, as it does to pika.
     never_times_out = alias.values.get(_BLOCKED, '') is None

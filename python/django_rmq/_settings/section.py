@@ -14,6 +14,11 @@ _FLAGS = {
 _YEAR = 365 * 24 * 3600
 
 
+def is_off(value: object) -> bool:
+    text = '' if value is None else str(value).strip().lower()
+    return not text or _FLAGS.get(text) is False
+
+
 class UnknownKey(NamedTuple):
     path: str
     key: object
