@@ -91,6 +91,7 @@ def test_a_parameter_without_effect_is_named_by_a_check(read, parameter):
         ('amqp://mq?ssl', '"ssl" must be 1 or 0'),
         ('amqp://mq?ssl=0&ssl=1', '"ssl" is given twice'),
         ('amqp://mq/shop&ssl=1', '"ssl" must follow a'),
+        ('amqp://mq/shop;ssl=1', '"ssl" must follow a'),
         ('amqp://mq?cacertfile=ca.pem', '"cacertfile" needs TLS'),
         ('amqp://mq?verify=verify_peer', '"verify" needs TLS'),
         ('amqp://mq?login_method=EXTERNAL', '"login_method" needs TLS'),

@@ -105,7 +105,7 @@ fn parse_one(url: &str) -> Result<(AMQPUri, Query), InvalidInput> {
     }
     let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
     // It would pass for part of the virtual host, and the login would go in plain text.
-    if path.to_lowercase().contains("&ssl=") {
+    if path.to_lowercase().replace(';', "&").contains("&ssl=") {
         return Err(wrong_parameter("ssl", "must follow a ?"));
     }
 
