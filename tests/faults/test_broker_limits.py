@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import io
+import itertools
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +15,7 @@ from pika import BlockingConnection, URLParameters, exceptions
 from django_rmq import Binding, Consumer, Message, Producer, PublishError, QueueConfig, Retry
 from django_rmq.connections import get_connection_manager
 from django_rmq.metrics import metrics_text
-from tests.api.helpers import bodies, in_background, numbered, record, wait_for
+from tests.api.helpers import bodies, in_background, numbered, record, wait_for, wait_for_consumers
 from tests.failures.helpers import KINDS, failing, fill, parked, take_all
 from tests.operations.scraping import Metrics
 from tests.support import Node, Proxy, depth, exists, publish, wait_until
@@ -323,3 +326,58 @@ def test_an_unknown_exchange_type_fails_only_its_producer(witness, queue):
         failure_of(Producer('odd', config).publish, 'no', kind=PublishError, match='x-unknown')
     assert sorted(take_all(witness, queue)) == sorted(sent)
     assert shared.is_open
+
+
+def test_many_failures_find_their_queue_gone(
+    few_channels, proxy, consuming, witness, queue, caplog
+):
+    # The copies wait on the stalled connection, and so are returned together.
+    Producer(mandatory=False).publish('connects', 'nowhere')
+    proxy.stall_open()
+    consumer, calls = failing(queue, [], prefetch_count=100)
+    consuming(consumer)
+    wait_for_consumers(witness, queue)
+    witness.queue_delete(f'{queue}.dead')
+    publish(witness, queue, *numbered(100))
+    wait_for(calls, 100)
+    proxy.resume()
+    wait_until(lambda: caplog.text.count('is parked') == 100, timeout=10)
+    assert sorted(each.body for each in parked(witness, queue, 100)) == sorted(numbered(100))
+    assert 'stays unacked' not in caplog.text
+    assert 'NOT_ALLOWED' not in caplog.text
+
+
+@pytest.fixture
+def one_channel(configure, proxy, tenant):
+    url = f'amqp://{tenant}:secret@127.0.0.1:{proxy.port}/{tenant}?channel_max=1'
+    configure({'URL': url, 'PUBLISH_TIMEOUT': 5})
+
+
+def test_a_batch_replaces_its_only_channel_after_a_nack(one_channel, witness, queue):
+    full = {'x-queue-type': 'classic', 'x-max-length': 0, 'x-overflow': 'reject-publish'}
+    witness.queue_declare('full', durable=True, arguments=full)
+
+    def items():
+        yield Message('refused', 'full')
+        # A channel is given up a second after its first nack.
+        until = time.monotonic() + 2
+        while time.monotonic() < until:
+            yield Message('taken', queue)
+
+    error = failure_of(Producer().publish_many, items(), kind=PublishError)
+    assert (error.stopped_by, len(error.failures)) == (None, 1)
+    assert depth(witness, queue) == error.confirmed
+
+
+def test_an_endless_batch_lets_others_have_a_turn(one_channel, witness):
+    # It confirms late enough for the batch's channel never to be idle.
+    queue = witness.queue_declare('slow', durable=True, arguments=KINDS['ours']).method.queue
+    done, sent = threading.Event(), itertools.count()
+    items = iter(lambda: None if done.is_set() else b'%d' % next(sent), None)
+    batch = in_background(Producer(queue=queue).publish_many, items)
+    try:
+        wait_until(lambda: depth(witness, queue) > 0)
+        Producer('amq.fanout', mandatory=False).publish('other')
+    finally:
+        done.set()
+    assert batch.result(30) == next(sent) == depth(witness, queue)

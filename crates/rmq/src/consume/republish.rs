@@ -77,9 +77,9 @@ pub(super) async fn send_to_own(
         Err(Error::Unroutable { .. }) => {
             report_gone(queue);
             let pool = client.channel_pool().await?;
-            // Holding one bounds how many copies declare at once.
-            let _lease = pool.private_channel().await?;
+            let turn = pool.declaring.lock().await;
             declare_own(&pool.connection, queue).await?;
+            drop(turn);
             send(client, None, copy).await.map_err(|it| it.error)
         }
         result => result,

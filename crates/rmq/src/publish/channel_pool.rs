@@ -3,7 +3,7 @@
 use std::{
     pin::pin,
     sync::{Arc, Mutex, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rmq_protocol::{Publish, Text};
@@ -22,12 +22,16 @@ const MAX_UNCONFIRMED_KIB: u32 = 64 << 10;
 const MIN_PUBLISH_KIB: u32 = 8;
 /// The first in line may be a task that this very thread keeps from running.
 const TRY_OUT_OF_TURN: Duration = Duration::from_secs(1);
+/// How long the first in line waits before batches have to give up their channels.
+const RECALL_AFTER: Duration = Duration::from_secs(1);
 /// Idle channels count against the limit of the user's other connections too.
 const CLOSE_IDLE_EVERY: Duration = Duration::from_secs(5);
 
 /// It opens a channel only when all that it has are in use, and at its limit callers wait in line.
 pub(crate) struct ChannelPool {
     pub connection: Connection,
+    /// Copies that find their queue gone declare it outside the pool, so they take turns.
+    pub declaring: tokio::sync::Mutex<()>,
     channels: Mutex<Channels>,
     limits: Arc<Limits>,
     line: tokio::sync::Mutex<()>,
@@ -53,9 +57,10 @@ struct Lent {
 impl ChannelPool {
     pub fn new(connection: Connection, limits: Arc<Limits>) -> Arc<Self> {
         let capacity = Arc::new(Semaphore::new(MAX_UNCONFIRMED_KIB as usize));
-        let (channels, line) = Default::default();
+        let (declaring, channels, line) = Default::default();
         Arc::new_cyclic(|this| Self {
             connection,
+            declaring,
             channels,
             limits,
             line,
@@ -97,13 +102,17 @@ impl ChannelPool {
                 return Ok(lease);
             }
         };
-        let driver = self.connection.driver();
+        let (driver, mut since) = (self.connection.driver(), Instant::now());
         loop {
             let freed = driver.shared.channel_freed.notified();
             if let Some(lease) = self.lend(exchange)? {
                 return Ok(lease);
             }
             lock(&self.channels).make_room();
+            if since.elapsed() >= RECALL_AFTER {
+                lock(&self.channels).lent.iter().for_each(|it| it.lease.recall());
+                since = Instant::now();
+            }
             let is_stuck = within(TRY_OUT_OF_TURN, driver.drive_io(freed)).await.is_none();
             // The application holds them all, and no confirm will free one.
             if is_stuck

@@ -16,12 +16,13 @@ struct Terms {
     channel: Channel,
     is_revocable: AtomicBool,
     is_revoked: AtomicBool,
+    is_recalled: AtomicBool,
 }
 
 impl Lease {
     pub(super) fn new(channel: Channel) -> Self {
-        let (is_revocable, is_revoked) = Default::default();
-        Self(Arc::new(Terms { channel, is_revocable, is_revoked }))
+        let (is_revocable, is_revoked, is_recalled) = Default::default();
+        Self(Arc::new(Terms { channel, is_revocable, is_revoked, is_recalled }))
     }
 
     pub fn channel(&self) -> &Channel {
@@ -36,6 +37,15 @@ impl Lease {
     pub(super) fn may_publish(&self, _locked: &State) -> bool {
         self.0.is_revocable.store(true, Relaxed);
         !self.0.is_revoked.load(Relaxed)
+    }
+
+    /// Asks a batch to send no more here, as a long one may never leave the channel idle.
+    pub(super) fn recall(&self) {
+        self.0.is_recalled.store(true, Relaxed);
+    }
+
+    pub(super) fn is_recalled(&self) -> bool {
+        self.0.is_recalled.load(Relaxed)
     }
 
     /// Whether anyone has it besides the pool.

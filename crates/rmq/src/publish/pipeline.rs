@@ -19,8 +19,7 @@ use crate::{
     Client, Error, PublishError,
     backoff::Backoff,
     runtime::{sleep, within},
-    transport::{ConfirmResult, Waiter},
-    transport::{Mailbox, until},
+    transport::{ConfirmResult, Connection, Mailbox, Waiter, until},
 };
 
 /// The most messages and bytes without an outcome. More gains no speed.
@@ -40,6 +39,8 @@ pub struct Pipeline<T> {
     client: Client,
     route: Option<Arc<Route>>,
     lease: Option<Lease>,
+    /// That of the last lease.
+    connection: Option<Connection>,
     confirms: Arc<Mailbox<(u64, ConfirmResult)>>,
     /// The three maps are keyed by the order of pushing.
     unsent: BTreeMap<u64, Item<T>>,
@@ -61,6 +62,7 @@ impl<T> Pipeline<T> {
             client,
             route,
             lease: None,
+            connection: None,
             confirms: Mailbox::new(Arc::default()),
             unsent: BTreeMap::new(),
             sent: BTreeMap::new(),
@@ -138,7 +140,7 @@ impl<T> Pipeline<T> {
                 return;
             }
             let step = within(limit, self.step(limit)).await.unwrap_or_else(|| {
-                let driver = self.lease.as_ref().map(|lease| lease.channel().driver());
+                let driver = self.connection.as_ref().map(Connection::driver);
                 Err(driver.map_or(Error::Timeout(limit), |driver| driver.timed_out(limit)))
             });
             if let Err(cause) = step {
@@ -155,7 +157,7 @@ impl<T> Pipeline<T> {
                 lease.channel().driver().drive_io(any).await;
             }
             _ if !self.awaiting_redeclare.is_empty() => self.redeclare().await?,
-            Some(lease) if lease.is_usable() => {
+            Some(lease) if lease.is_usable() && !lease.is_recalled() => {
                 lease.channel().driver().drive_io(unblocked(lease.channel())).await
             }
             _ => self.open_channel(limit).await?,
@@ -165,6 +167,8 @@ impl<T> Pipeline<T> {
 
     /// A broker that we have reached before is given time to restart.
     async fn open_channel(&mut self, limit: Duration) -> Result<(), Error> {
+        // Its channel may be the only one that the broker allows.
+        self.lease = None;
         let (start, mut tries) = (Instant::now(), 0);
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
         loop {
@@ -177,12 +181,15 @@ impl<T> Pipeline<T> {
                 pool.private_channel().await
             };
             let error = match opened.await {
-                Ok(lease) => break self.lease = Some(lease),
+                Ok(lease) => {
+                    self.connection = Some(lease.channel().connection().clone());
+                    break self.lease = Some(lease);
+                }
                 Err(error) => error,
             };
             tries += 1;
             let pause = backoff.next();
-            let may_wait = self.lease.is_some() && start.elapsed() + pause * 2 < limit
+            let may_wait = self.connection.is_some() && start.elapsed() + pause * 2 < limit
                 || error.is_channel_limit() && tries <= MAX_REFUSALS;
             if error.needs_a_person() || !(may_wait || tries == 1 && error.is_lost_connection()) {
                 return Err(error);
@@ -216,7 +223,7 @@ impl<T> Pipeline<T> {
             return;
         };
         let channel = lease.channel();
-        if channel.is_retired() {
+        if channel.is_retired() || lease.is_recalled() {
             return;
         }
         let Ok(mut state) = channel.lock() else { return };
