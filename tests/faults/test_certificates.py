@@ -1,7 +1,9 @@
 """pika is the yardstick: what it refuses we refuse, and what it accepts works or is explained."""
 
+import contextlib
 import os
 import shutil
+import socket
 import ssl
 
 import pika
@@ -9,7 +11,7 @@ import pytest
 from pika.exceptions import AMQPConnectionError, AMQPError, ProbableAuthenticationError
 
 from django_rmq import Consumer, Producer, Retry
-from tests.api.helpers import bodies, wait_for_consumers
+from tests.api.helpers import bodies, in_background, wait_for_consumers
 from tests.support import drain
 
 from .certificates import P256, OpenSsl, tls_port
@@ -60,10 +62,13 @@ def issued_by_a_namesake(openssl):
     return 'ca.pem'
 
 
-def issued_by_another_server(openssl):
-    openssl.issue('other', 'other.test', 'basicConstraints=CA:FALSE')
-    openssl.issue('server', HOST, by='other')
-    return 'other.pem'
+def issued_by_another_server(*extensions, whose='basicConstraints=CA:FALSE'):
+    def make(openssl):
+        openssl.issue('other', 'other.test', whose)
+        openssl.issue('server', HOST, *extensions, by='other')
+        return 'other.pem'
+
+    return make
 
 
 def outside_its_issuers_names(*extensions):
@@ -135,7 +140,9 @@ def test_a_server_certificate_that_connects(serve, witness, queue, make):
         version_1_name=(issued('b.test'), 'b.test', False),
         version_1_expired=(issued(HOST, options='-days -1'), 'expired', False),
         version_1_namesake=(issued_by_a_namesake, 'CA file', False),
-        version_1_no_authority=(issued_by_another_server, 'CA file', False),
+        version_1_no_authority=(issued_by_another_server(), 'CA file', False),
+        no_authority=(issued_by_another_server(NAMED), 'CA file', False),
+        unmarked_issuer=(issued_by_another_server(NAMED, whose=NAMED), 'CA file', False),
         version_1_constrained=(outside_its_issuers_names(), 'no name constraints', False),
         constrained=(outside_its_issuers_names('basicConstraints=CA:FALSE'), 'AltName', False),
         wide_wildcard=(issued('*.test'), 'subjectAltName', False),
@@ -151,6 +158,37 @@ def test_a_server_certificate_that_is_refused(serve, make, cause, pika_accepts):
     assert serve(make) == pika_accepts
     with pytest.raises(AMQPConnectionError, match=cause):
         Producer().publish('body', 'key')
+
+
+@pytest.mark.parametrize('extensions', [[], [NAMED]], ids=['version_1', 'version_3'])
+def test_a_server_that_lacks_its_certificates_key(configure, openssl, tmp_path, extensions):
+    def issue(name):
+        """Each has the same length."""
+        openssl.issue(name, HOST, *extensions, key=ed25519, options='-set_serial 1')
+        return ssl.PEM_cert_to_DER_cert((tmp_path / f'{name}.pem').read_text())
+
+    def greet(listener):
+        # TLS 1.2 sends the certificate in the clear.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        context.load_cert_chain(tmp_path / 'own.pem', tmp_path / 'own.key')
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        with listener.accept()[0] as client:
+            incoming.write(client.recv(1 << 16))
+            with contextlib.suppress(ssl.SSLWantReadError):
+                context.wrap_bio(incoming, outgoing, server_side=True).do_handshake()
+            client.sendall(outgoing.read().replace(own, shown))
+            client.recv(1 << 16)
+
+    ed25519 = '-newkey ed25519'
+    openssl.self_sign('ca', 'authority', key=ed25519)
+    own, shown = issue('own'), issue('shown')
+    with socket.create_server(('127.0.0.1', 0)) as listener:
+        in_background(greet, listener)
+        tls = {'CA_FILE': tmp_path / 'ca.pem', 'SERVER_NAME': HOST}
+        configure({'HOST': '127.0.0.1', 'PORT': listener.getsockname()[1], 'TLS': tls})
+        with pytest.raises(AMQPConnectionError, match="signature that can't be verified"):
+            Producer().publish('body', 'key')
 
 
 @pytest.fixture

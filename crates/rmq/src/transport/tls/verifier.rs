@@ -44,9 +44,14 @@ impl Verifier {
         algorithms: WebPkiSupportedAlgorithms,
     ) -> Self {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            ca_file.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-        );
+        roots.add_parsable_certificates(match &ca_file {
+            // webpki would let any of them sign, so one broker's key could vouch for every name.
+            Some(all) => {
+                let is_server = |der| parse(der).is_ok_and(|it| !may_sign(&it));
+                all.iter().filter(|der| !is_server(der)).cloned().collect()
+            }
+            None => rustls_native_certs::load_native_certs().certs,
+        });
         Self { roots, ca_file: ca_file.unwrap_or_default(), algorithms }
     }
 
@@ -162,6 +167,12 @@ fn is_version_1(certificate: &X509Certificate) -> bool {
 
 fn is_self_issued(certificate: &X509Certificate) -> bool {
     certificate.subject() == certificate.issuer()
+}
+
+/// An old root may not say whether it is an authority.
+fn may_sign(certificate: &X509Certificate) -> bool {
+    certificate.is_ca()
+        || certificate.basic_constraints() == Ok(None) && is_self_issued(certificate)
 }
 
 fn is_signed_by(
