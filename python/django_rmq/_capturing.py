@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import AsyncIterable, Iterable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from django.db import transaction
 from pika.spec import BasicProperties
 
 from . import _native
 from ._messages import Body, Message
-from ._publishing import Item, Publisher, Route
+from ._publishing import Item, OrderingKey, Publisher, Route, Storing
 from .exceptions import BatchPublishError
 
 if TYPE_CHECKING:
@@ -26,6 +29,26 @@ class Published:
     routing_key: Text
     body: bytes
     properties: BasicProperties
+    # Of a message in the outbox. They aren't part of the message, so equality leaves them out.
+    delay: float | timedelta | None = field(default=None, compare=False)
+    ordering_key: OrderingKey | None = field(default=None, compare=False)
+
+
+class _Uncommitted:
+    """Django has no hook for a rollback, but it then lets go of the on_commit callbacks."""
+
+    def __init__(self, sent: list[Published], entry: Published) -> None:
+        self._on_rollback = weakref.finalize(self, _take_back, sent, entry)
+
+    def commit(self) -> None:
+        self._on_rollback.detach()
+
+
+def _take_back(sent: list[Published], entry: Published) -> None:
+    for index in reversed(range(len(sent))):
+        if sent[index] is entry:
+            del sent[index]
+            return
 
 
 class CapturingPublisher(Publisher):
@@ -75,13 +98,13 @@ class CapturingPublisher(Publisher):
             items = [item async for item in items]
         return self.publish_many(client, route, items)
 
-    def encode(
-        self, route: Route, body: Body, routing_key: Text | None, properties: BasicProperties | None
-    ) -> tuple[bytes, bytes, bytes]:
-        """The outbox still writes its row."""
+    def note_stored(self, route: Route, encoded: tuple[bytes, bytes, bytes], how: Storing) -> None:
+        routing_key, wire, body = encoded
+        properties = BasicProperties(*_native.decode_properties(wire))
         data, key, prepared = route.prepare(body, routing_key, properties)
-        self._sent.append(Published(route.exchange, key, data, prepared))
-        return super().encode(route, data, key, prepared)
+        entry = Published(route.exchange, key, data, prepared, how.delay, how.ordering_key)
+        self._sent.append(entry)
+        transaction.on_commit(_Uncommitted(self._sent, entry).commit, how.database)
 
     def basic_publish(
         self,

@@ -3,11 +3,13 @@
 from importlib import metadata
 from typing import Any
 
+from django.apps import apps
 from django.core.checks import CheckMessage, Error, Warning
 
 import django_rmq
 
 from ._settings import ignored_url_parameters, unknown_keys
+from ._tenants import is_in_tenants
 from .consumer import Consumer
 
 
@@ -63,4 +65,21 @@ def check_dead_lettering(**_: Any) -> list[CheckMessage]:
     ]
 
 
-ALL = (check_keys, check_url_parameters, check_distributions, check_dead_lettering)
+def check_tenants(**_: Any) -> list[CheckMessage]:
+    harms = {
+        'django_rmq.outbox': "relay_outbox doesn't send what is published inside a tenant",
+        'django_rmq.inbox': 'a duplicate is missed when a worker is in another schema',
+    }
+    return [
+        Error(
+            f'{app.name!r} is among the apps of each tenant, so {harms[app.name]}.',
+            hint="List it in SHARED_APPS alone, and drop its tables from the tenants' schemas. "
+            'First send what waits there, with "tenant_command relay_outbox --once".',
+            id='django_rmq.E003',
+        )
+        for app in apps.get_app_configs()
+        if app.name in harms and is_in_tenants(app)
+    ]
+
+
+ALL = (check_keys, check_url_parameters, check_distributions, check_dead_lettering, check_tenants)

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from django.apps import apps
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, router
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
+
+from ._tenants import is_shared
 
 _VENDORS = ('postgresql', 'mysql', 'sqlite')
 
@@ -32,7 +35,7 @@ def require_database(database: str, model: type[Model]) -> None:
         raise ImproperlyConfigured(
             f'Unknown database {database!r}. DATABASES has: {", ".join(connections)}.'
         )
-    if not router.allow_migrate_model(database, model):
+    if not _may_have_table(database, model):
         raise ImproperlyConfigured(
             f'A database router keeps the tables of {app} out of {database!r}. Name a database '
             f'that has them, or let allow_migrate accept the label {model._meta.app_label!r}.'
@@ -49,13 +52,22 @@ def require_database(database: str, model: type[Model]) -> None:
         )
 
 
+def _may_have_table(database: str, model: type[Model]) -> bool:
+    if router.allow_migrate_model(database, model):
+        return True
+    # Inside a tenant the router answers for its schema, but the public one is in reach too.
+    has_tenants = hasattr(connections[database], 'schema_name')
+    is_theirs = has_tenants and database == getattr(settings, 'TENANT_DB_ALIAS', DEFAULT_DB_ALIAS)
+    return is_theirs and is_shared(model._meta.app_config)
+
+
 def choose_databases(named: str | Sequence[str] | None, model: type[Model]) -> list[str]:
     """For commands: those named, or else all where the model's table may be."""
     if not named:
         named = [
             alias
             for alias in connections
-            if router.allow_migrate_model(alias, model) and connections[alias].vendor in _VENDORS
+            if _may_have_table(alias, model) and connections[alias].vendor in _VENDORS
         ]
     chosen = [named] if isinstance(named, str) else list(dict.fromkeys(named))
     for database in chosen:

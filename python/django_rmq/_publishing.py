@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from uuid import UUID
 
 from pika.spec import BasicProperties
 
@@ -20,10 +22,19 @@ if TYPE_CHECKING:
     from ._native import Text
 
 Item: TypeAlias = Body | Message
+OrderingKey: TypeAlias = str | bytes | int | UUID
 _Outcome: TypeAlias = tuple[int, list[tuple[int, _native.Fault]], _native.Fault | None]
 
 # About a millisecond of work, after which the event loop's other tasks get a turn.
 _ITEMS_PER_TURN = 256
+
+
+class Storing(NamedTuple):
+    """An outbox's options, as they were given."""
+
+    database: str
+    ordering_key: OrderingKey | None
+    delay: float | timedelta | None
 
 
 class Route:
@@ -115,6 +126,9 @@ class Publisher:
         """For the outbox: the routing key, properties and body as they will go on the wire."""
         with translated():
             return route.engine.encode(body, routing_key, properties)[1:]
+
+    def note_stored(self, route: Route, encoded: tuple[bytes, bytes, bytes], how: Storing) -> None:
+        """The outbox has a row for what `encode` returned, though it may yet be rolled back."""
 
     def basic_publish(
         self,

@@ -79,7 +79,7 @@ def test_a_relay_shows_its_backlog(project, proxy, name):
     probes = Probes(project.start('relay_outbox', '--listen', '127.0.0.1:0'))
     wait_until(lambda: probes.metrics().values('rmq_outbox_backlog_rows') == [3])
     assert probes.metrics().sum('rmq_outbox_oldest_age_seconds', database='default') > 0
-    assert probes.get('/readyz').status == 200
+    assert probes.get('/readyz').status == 503
 
     proxy.accept()
     wait_until(lambda: probes.metrics().values('rmq_outbox_backlog_rows') == [0])

@@ -69,6 +69,17 @@ def queue(witness, name):
 
 
 @pytest.fixture
+def small_pages(configure, monkeypatch):
+    """So that a few rows take the paths of a long backlog."""
+    from django_rmq.outbox import _flows, _pages, _relay
+
+    for limit, value in {'_PAGE_ROWS': 20, '_WOKEN_ROWS': 6, '_FEW_PARTITIONS': 3}.items():
+        monkeypatch.setattr(_pages, limit, value)
+    monkeypatch.setattr(_flows, '_CROWD_ROWS', 4)
+    monkeypatch.setattr(_relay, '_SWEEP_ROWS', 4)
+
+
+@pytest.fixture
 def relaying(configure, name):
     """`relaying(database)` runs a relay on a thread, until the end of the test."""
     from django_rmq.outbox._relay import Relay

@@ -10,17 +10,6 @@ from tests.support import depth, drain, wait_until
 from .tables import bodies, count, execute, first_arrivals, relay_once
 
 
-@pytest.fixture
-def small_pages(configure, monkeypatch):
-    """So that a few rows take the paths of a long backlog."""
-    from django_rmq.outbox import _flows, _pages, _relay
-
-    for limit, value in {'_PAGE_ROWS': 20, '_WOKEN_ROWS': 6, '_FEW_PARTITIONS': 3}.items():
-        monkeypatch.setattr(_pages, limit, value)
-    monkeypatch.setattr(_flows, '_CROWD_ROWS', 4)
-    monkeypatch.setattr(_relay, '_SWEEP_ROWS', 4)
-
-
 @pytest.mark.parametrize('stuck_keys', [1, 8])
 def test_a_stuck_row_holds_up_its_own_key_alone(
     database, small_pages, queue, witness, name, stuck_keys

@@ -66,6 +66,29 @@ def test_a_message_arrives_just_as_a_producer_sends_it(database, witness, name, 
     assert relayed.properties.headers == headers
 
 
+def test_a_capture_lists_what_was_not_rolled_back(database, queue):
+    events = OutboxProducer(queue=queue, database=database)
+    with capture_published() as sent:
+        with transaction.atomic(database):
+            events.publish('kept', ordering_key=7, delay=30)
+            with pytest.raises(KeyError), transaction.atomic(database):
+                events.publish('in a savepoint')
+                raise KeyError
+            assert bodies(sent) == [b'kept']
+        with pytest.raises(KeyError), transaction.atomic(database):
+            events.publish_many(['rolled', 'back'])
+            Producer(queue=queue).publish('direct')
+            raise KeyError
+        with pytest.raises(TypeError):
+            events.publish_many(['before a bad item', 5])
+        events.publish('alone')
+    assert [(each.body, each.ordering_key, each.delay) for each in sent] == [
+        (b'kept', 7, 30),
+        (b'direct', None, None),
+        (b'alone', None, None),
+    ]
+
+
 def test_the_message_and_its_id_are_fixed_at_publish(database, queue, witness):
     body = bytearray(b'first')
     with capture_published() as captured:

@@ -7,6 +7,7 @@ import pytest
 from django.db import transaction
 
 from django_rmq.outbox import OutboxProducer
+from tests.operations.scraping import Probes
 from tests.support import depth, drain, wait_until
 
 from .tables import bodies, count, execute, first_arrivals, relay_once
@@ -90,12 +91,29 @@ def test_a_relay_that_cannot_reach_the_broker_gives_way(shop, dead_port, queue):
     assert cut_off.stop() == 0
 
 
+def test_it_is_ready_only_with_its_broker_and_its_database(shop, proxy, database_proxy):
+    project = shop('server')
+    project.configure(proxy)
+    database = project.settings['DATABASES']['default']
+    project.settings['DATABASES'] = {'default': {**database, 'PORT': database_proxy.port}}
+    probes = Probes(start_relay(project, '--listen', '127.0.0.1:0'))
+    for link, reason in [(proxy, str(proxy.port)), (database_proxy, 'OperationalError')]:
+        probes.wait_until_ready()
+        link.refuse()
+        link.cut()
+        probes.wait_until_unready(reason)
+        assert probes.get('/healthz').status == 200
+        link.accept()
+    probes.wait_until_ready()
+
+
 def test_it_waits_for_the_migration_and_serves_the_backlog(shop, queue, witness, name, tmp_path):
     project = shop('sqlite')
     database = {'ENGINE': 'django.db.backends.sqlite3', 'NAME': str(tmp_path / 'new.sqlite3')}
     project.settings['DATABASES'] = {'default': database}
     relay = start_relay(project, '--listen', '127.0.0.1:0')
     relay.wait_for('has no outbox table')
+    Probes(relay).wait_until_unready('manage.py migrate')
     script = project.script(f"""
         from django.core.management import call_command
         from django_rmq.outbox import OutboxProducer

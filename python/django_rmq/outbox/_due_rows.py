@@ -28,10 +28,13 @@ class _DueRows:
             terms.append(_is_in(search.flow, values))
         if search.skipped_partitions:
             terms.append(f'(lane IS NULL OR NOT ({among(search.skipped_partitions, "lane")}))')
+        prefix, start = ['%(alias)s', str(self._state)], list(search.start)
+        if self._state == READY and start[0] == 0 < start[1]:
+            prefix.append(str(start.pop(0)))  # or else SQLite wouldn't seek to the id
         scan = self._table.scan(
             BY_TURN,
-            ['%(alias)s', str(self._state)],
-            at_least=search.start,
+            prefix,
+            at_least=start,
             at_most=self._last_due_ms(),
             matching=[*terms, *self._kind()],
             backwards=newest,

@@ -3,7 +3,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
@@ -17,7 +17,7 @@ from .._aliases import alias_of
 from .._databases import as_label, handler_database, now_ms, require_app, require_database
 from .._logs import logger
 from .._messages import Body, Message
-from .._publishing import Item, Route
+from .._publishing import Item, OrderingKey, Route, Storing
 from ..producer import _check_items, _publishing_result
 from ..queues.queue_config import QueueConfig, _name_of
 from ._format import VERSION, encode_destination, partition_of
@@ -25,7 +25,6 @@ from ._format import VERSION, encode_destination, partition_of
 if TYPE_CHECKING:
     from .models import OutboxMessage
 
-OrderingKey: TypeAlias = str | bytes | int | UUID
 _Function = TypeVar('_Function', bound=Callable[..., Any])
 
 _MAX_DELAY = timedelta(days=36_500).total_seconds()
@@ -77,6 +76,7 @@ class OutboxProducer:
         """
         row = self._row(self._columns(ordering_key, delay), body, routing_key, properties)
         row.save(using=self._database, force_insert=True)
+        self._note_stored(row, Storing(self._database, ordering_key, delay))
 
     def publish_many(
         self,
@@ -88,6 +88,7 @@ class OutboxProducer:
         """Writes every item and returns the count, or raises and writes none."""
         _check_items(items)
         columns = self._columns(ordering_key, delay)
+        how = Storing(self._database, ordering_key, delay)
         insert = self._model().objects.using(self._database).bulk_create
         chunk: list[OutboxMessage] = []
         count = size = 0
@@ -96,6 +97,7 @@ class OutboxProducer:
                 message = item if isinstance(item, Message) else Message(item)
                 row = self._row(columns, message.body, message.routing_key, message.properties)
                 chunk.append(row)
+                self._note_stored(row, how)
                 count += 1
                 size += row.size
                 if len(chunk) == _CHUNK_ROWS or size >= _CHUNK_BYTES:
@@ -149,6 +151,10 @@ class OutboxProducer:
         key, wire, data = _publishing.publisher.encode(self._route, body, routing_key, properties)
         size = len(self._destination) + len(wire) + len(data)
         return self._model()(routing_key=key, properties=wire, body=data, size=size, **columns)
+
+    def _note_stored(self, row: OutboxMessage, how: Storing) -> None:
+        encoded = bytes(row.routing_key), bytes(row.properties), bytes(row.body)
+        _publishing.publisher.note_stored(self._route, encoded, how)
 
     def _warn_if_apart_from_handler(self) -> None:
         handlers = handler_database.get()

@@ -204,7 +204,16 @@ class Table:
 def _postgresql_bounds(
     columns: Sequence[str], prefix: list[str], lowest: list[str], highest: list[str]
 ) -> list[str]:
-    """It takes no hints, but can serve a range of row values, in order, from one index alone."""
+    """It takes no hints, but can serve a range of row values, in order, from one index alone.
+
+    Before version 18, such a scan stops only where the first column changes. That would be too
+    slow for each partition of a page, so there the first column is given apart.
+    """
+    if columns == _COLUMNS[BY_PARTITION]:
+        state, *partition = prefix
+        terms = [f'state = ANY(ARRAY[{state}::smallint])']
+        terms += [f'lane >= {value}' for value in partition + lowest]
+        return terms + [f'lane <= {value}' for value in partition + highest]
     ends = {'>=': prefix + lowest, '<=': prefix + highest}
     return [
         f'({", ".join(columns[: len(values)])}) {sign} ({", ".join(values)})'
