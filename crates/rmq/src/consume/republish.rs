@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use rmq_protocol::{InvalidInput, Properties, Publish, Text};
 
 use super::{
@@ -48,9 +49,12 @@ pub(super) async fn copy(session: Arc<Session>, message: Arc<Received>, destinat
 }
 
 /// Gives up as soon as the broker blocks publishing, since only consuming may end an alarm.
+///
+/// `publishing` is boxed as each layer here would hold it twice, which overflows the stack of a debug
+/// build.
 pub(super) async fn promptly(
     client: &Client,
-    publishing: impl Future<Output = Result<(), Error>>,
+    publishing: BoxFuture<'_, Result<(), Error>>,
 ) -> Result<(), Error> {
     let unless_blocked = async {
         let pool = client.channel_pool().await?;
@@ -112,7 +116,7 @@ enum Target {
 impl Copy<'_> {
     pub async fn try_once(&mut self) -> bool {
         let (queue, message) = (&self.core.queue, self.message);
-        let result = promptly(self.client, self.publish_to_fit()).await;
+        let result = promptly(self.client, Box::pin(self.publish_to_fit())).await;
         match &result {
             Ok(()) => log_message!(
                 info,

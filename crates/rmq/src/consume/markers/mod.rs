@@ -150,7 +150,7 @@ pub(super) async fn close(session: &Session) {
 async fn publish_and_hold(session: &Session, marker: &Marker) -> (Result<(), Error>, Option<Held>) {
     let Some(client) = &session.core.client else { return (Err(Error::Closed), None) };
     let id = stored_id(session, marker.id);
-    let published = promptly(client, publish(session, client, marker, &id)).await;
+    let published = promptly(client, Box::pin(publish(session, client, marker, &id))).await;
     let delivery = scan::run(session, published.is_ok().then_some(&id)).await;
     (published, delivery)
 }
