@@ -62,6 +62,13 @@ def witness(broker):
 
 
 @pytest.fixture
+def guest(broker):
+    """A witness that logs in as the product does, so it may send the `user_id` guest."""
+    with open_witness(broker, 'guest') as channel:
+        yield channel
+
+
+@pytest.fixture
 def name(request):
     """`name()` or `name('label')` gives a new name. What bears it is deleted after the test."""
     names = Names()

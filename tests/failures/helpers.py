@@ -5,12 +5,12 @@ from types import SimpleNamespace
 from pika import BasicProperties
 
 from django_rmq import Consumer, Message, Producer, Retry
-from tests.support import depth, drain, exists, wait_until
+from tests.support import CLASSIC, depth, drain, exists, wait_until
 
 OURS = {'x-queue-type': 'quorum', 'x-delivery-limit': 1_000_000_000}
 KINDS = {
     'ours': OURS,
-    'classic': {'x-message-ttl': 3_600_000, 'x-dead-letter-exchange': 'none'},
+    'classic': {**CLASSIC, 'x-message-ttl': 3_600_000, 'x-dead-letter-exchange': 'none'},
     # 3.13 has no limit by default, and a low one shows a requeue at once.
     'foreign': {'x-queue-type': 'quorum', 'x-delivery-limit': 1},
 }

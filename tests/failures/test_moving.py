@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from django_rmq import QueueConfig, QueueType
-from tests.support import consumer_count, depth, drain, publish, wait_until
+from tests.support import FULL, consumer_count, depth, drain, publish, wait_until
 
 from .helpers import failing, parked, wait_for_depth
 
@@ -38,7 +38,7 @@ def as_sent(props):
     return {**vars(props), 'headers': headers}
 
 
-def test_a_message_is_the_same_after_every_hop(queue, declare, witness, consuming, command):
+def test_a_message_is_the_same_after_every_hop(queue, declare, witness, guest, consuming, command):
     """The expiration is shorter than the delay, and CC would route each copy again."""
     expired = declare()
     other = declare({'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': expired})
@@ -46,7 +46,7 @@ def test_a_message_is_the_same_after_every_hop(queue, declare, witness, consumin
     consumer, calls = failing(queue, [1.2], times=2)
     with consuming(consumer):
         wait_until(lambda: consumer_count(witness, queue))
-        publish(witness, queue, BODY, headers=headers, expiration='1000', **PROPERTIES)
+        publish(guest, queue, BODY, headers=headers, expiration='1000', **PROPERTIES)
         wait_for_depth(witness, f'{queue}.dead', 1)
         command('replay', f'{queue}.dead')
         wait_until(lambda: len(calls) == 3)
@@ -69,14 +69,16 @@ def test_a_message_with_a_death_in_its_past_is_not_dropped_as_a_cycle(queue, wit
     assert [each.props.headers['x-death'][0]['queue'] for each in calls] == [queue] * 3
 
 
-def test_another_senders_user_id_comes_through(queue, name, broker, witness, configure, consuming):
+def test_another_senders_user_id_comes_through(
+    queue, name, broker, witness, guest, configure, consuming
+):
     user = name('worker')
     broker.management.put('users', user, body={'password': 'secret', 'tags': ''})
     try:
         everything = dict.fromkeys(['configure', 'write', 'read'], '.*')
         broker.management.put('permissions', '/', user, body=everything)
         configure(broker, USER=user, PASSWORD='secret')
-        publish(witness, queue, b'order', user_id='guest')
+        publish(guest, queue, b'order', user_id='guest')
         consumer, calls = failing(queue, [0.01])
         with consuming(consumer):
             [letter] = parked(witness, queue)
@@ -144,8 +146,7 @@ def test_without_a_copy_the_original_stays_unacked(name, declare, witness, consu
 
 
 def test_a_worker_that_stops_without_a_copy_leaves_the_original(queue, witness, consuming, caplog):
-    full = {'x-max-length': 0, 'x-overflow': 'reject-publish'}
-    witness.queue_declare(f'{queue}.dead', durable=True, arguments=full)
+    witness.queue_declare(f'{queue}.dead', durable=True, arguments=FULL)
     publish(witness, queue, b'order')
     with consuming(failing(queue, [])[0]):
         wait_until(lambda: 'stays unacked' in caplog.text)

@@ -34,9 +34,9 @@ def test_the_queues_and_their_arguments(queue, broker, witness, consuming):
     }
 
 
-def test_the_headers_that_are_written(queue, witness, consuming):
+def test_the_headers_that_are_written(queue, witness, guest, consuming):
     sent = {'mine': 1, 'CC': ['nowhere']}
-    publish(witness, queue, b'order', headers=sent, expiration='600000', user_id='guest')
+    publish(guest, queue, b'order', headers=sent, expiration='600000', user_id='guest')
     with consuming(failing(queue, [0.01])[0]):
         [letter] = parked(witness, queue)
 
@@ -59,7 +59,7 @@ def test_the_headers_that_are_written(queue, witness, consuming):
     assert letter.properties.expiration is None
 
 
-def test_the_headers_that_are_read(queue, declare, witness, consuming, command):
+def test_the_headers_that_are_read(queue, declare, witness, guest, consuming, command):
     stored = {
         'x-rmq-attempts': 2,
         'x-rmq-error-type': 'KeyError',
@@ -73,7 +73,7 @@ def test_the_headers_that_are_read(queue, declare, witness, consuming, command):
     }
     dead = declare()
     for target in (queue, dead):
-        publish(witness, target, b'order', headers=stored, message_id='7', user_id='guest')
+        publish(guest, target, b'order', headers=stored, message_id='7', user_id='guest')
 
     [shown] = objects(command('show', dead, '--json'))
     assert len(shown.pop('key')) == 32

@@ -6,7 +6,7 @@ import pytest
 
 from django_rmq import Message, Producer
 from django_rmq.connections import get_connection_manager
-from tests.support import depth, wait_until
+from tests.support import CLASSIC, depth, wait_until
 
 SIZE = 64 << 10
 # Well above what the sockets and the broker's channel can hold.
@@ -48,6 +48,12 @@ def settled_depth(witness, queue, filled=COUNT):
 
     wait_until(is_level)
     return depths[-1]
+
+
+@pytest.fixture
+def queue(witness, name):
+    """A quorum queue sends without regard to the socket, so only the overflow can stop it."""
+    return witness.queue_declare(name(), durable=True, arguments=CLASSIC).method.queue
 
 
 @pytest.fixture

@@ -232,14 +232,14 @@ def test_a_login_by_certificate(log_in, user, witness, queue, key, convert):
 
 
 def test_a_message_with_a_user_id_is_parked_after_such_a_login(
-    log_in, user, consuming, witness, queue
+    log_in, user, consuming, witness, guest, queue
 ):
     log_in(user)
     consumer = Consumer(queue, retry=Retry([]))
     consumer.handler(lambda *_: 1 / 0)
     consuming(consumer)
     wait_for_consumers(witness, queue)
-    witness.basic_publish('', queue, b'body', pika.BasicProperties(user_id='guest'))
+    guest.basic_publish('', queue, b'body', pika.BasicProperties(user_id='guest'))
     (letter,) = drain(witness, f'{queue}.dead', 1)
     assert letter.properties.user_id is None
     assert letter.properties.headers['x-rmq-original'] == {'user_id': 'guest'}

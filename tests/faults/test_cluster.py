@@ -82,10 +82,10 @@ def quorum_queue(name, leader):
     return config
 
 
-def test_the_node_in_use_goes_silent(cluster, configure, consuming):
+def test_the_node_in_use_goes_silent(cluster, configure, consuming, name):
     leader, in_use, other = cluster.nodes
     # The broker itself takes a minute to give up on a silent leader, so that is another node.
-    config = quorum_queue('silent', leader)
+    config = quorum_queue(name('silent'), leader)
     nodes = [node.settings() for node in (in_use, leader, other)]
     configure(cluster, NODES=nodes, HEARTBEAT=2, CONNECT_TIMEOUT=2, PUBLISH_TIMEOUT=60)
     with Traffic(config, consuming) as traffic:
@@ -103,16 +103,16 @@ def errors_when_killed(node, config, consuming):
     return traffic.errors
 
 
-def test_the_node_in_use_is_killed(cluster, configure, consuming):
+def test_the_node_in_use_is_killed(cluster, configure, consuming, name):
     in_use, _, leader = cluster.nodes
     configure(cluster, PUBLISH_TIMEOUT=60)
-    assert errors_when_killed(in_use, quorum_queue('killed', leader), consuming) == []
+    assert errors_when_killed(in_use, quorum_queue(name('killed'), leader), consuming) == []
 
 
-def test_the_node_in_use_is_killed_while_it_leads_the_queue(cluster, configure, consuming):
+def test_the_node_in_use_is_killed_while_it_leads_the_queue(cluster, configure, consuming, name):
     in_use, other, _ = cluster.nodes
     configure(cluster, PUBLISH_TIMEOUT=60)
-    errors = errors_when_killed(in_use, quorum_queue('led', in_use), consuming)
+    errors = errors_when_killed(in_use, quorum_queue(name('led'), in_use), consuming)
     # RabbitMQ 3.10 nacks during an election, where later versions hold the message.
     if other.version < (3, 13):
         errors = [error for error in errors if not is_only_nacks(error)]

@@ -1,6 +1,6 @@
 import json
 
-from tests.support import drain, publish
+from tests.support import CLASSIC, drain, publish
 
 ROUNDS = 200
 SCRIPT = """
@@ -27,7 +27,9 @@ SCRIPT = """
 """
 
 
-def test_hundreds_of_reconnections_level_off(project, proxy, witness, queue, dead):
+def test_hundreds_of_reconnections_level_off(project, proxy, witness, name, dead):
+    # A quorum queue's delivery limit would end the rounds.
+    queue = witness.queue_declare(name(), durable=True, arguments=CLASSIC).method.queue
     project.configure(proxy, RECONNECT_INITIAL_BACKOFF=0.001)
     publish(witness, queue, 'comes back each time')
     script = project.script(SCRIPT.format(queue=queue, out=dead, rounds=ROUNDS))

@@ -12,7 +12,7 @@ from django_rmq import Binding, Message, Producer, QueueConfig
 from django_rmq.connections import get_connection_manager
 from django_rmq.exceptions import BatchPublishError, PublishTimeout
 from tests.api.helpers import bodies, in_background, numbered
-from tests.support import drain, wait_until
+from tests.support import FULL, drain, wait_until
 
 from .helpers import failure_of, warm_producer
 
@@ -57,7 +57,7 @@ def test_exactly_the_unroutable_calls_raise(configure, witness, name, queue, pro
 @pytest.mark.parametrize(
     ('exchange_name', 'properties', 'code'),
     [
-        ('missing-exchange', None, 404),
+        ('{missing}', None, 404),
         ('amq.rabbitmq.trace', None, 403),
         ('', BasicProperties(user_id='another'), 406),
         ('', BasicProperties(expiration='soon'), 406),
@@ -67,7 +67,9 @@ def test_exactly_the_unroutable_calls_raise(configure, witness, name, queue, pro
     ],
     ids=['missing', 'internal', 'user_id', 'expiration', 'negative', 'CC', 'reply_to'],
 )
-def test_one_threads_mistake_is_its_own(configure, witness, queue, exchange_name, properties, code):
+def test_one_threads_mistake_is_its_own(
+    configure, witness, name, queue, exchange_name, properties, code
+):
     good, done = Producer(queue=queue), threading.Event()
 
     def publish_well(label):
@@ -78,7 +80,7 @@ def test_one_threads_mistake_is_its_own(configure, witness, queue, exchange_name
         return sent
 
     others = [in_background(publish_well, label) for label in range(4)]
-    bad = Producer(exchange_name)
+    bad = Producer(exchange_name.format(missing=name('missing')))
     errors = [error_of(bad.publish, 'bad', queue, properties) for _ in range(10)]
     done.set()
     sent = [body for each in others for body in each.result(30)]
@@ -194,8 +196,7 @@ def test_outcomes_stay_true_under_cuts(configure, proxy, witness, queue):
 def test_a_nack_is_not_retried_and_another_queue_may_have_it(
     configure, witness, name, queue, exchange
 ):
-    full = {'x-max-length': 0, 'x-overflow': 'reject-publish'}
-    for each in (queue, witness.queue_declare(name(), durable=True, arguments=full).method.queue):
+    for each in (queue, witness.queue_declare(name(), durable=True, arguments=FULL).method.queue):
         witness.queue_bind(each, exchange, 'key')
     error = failure_of(Producer(exchange).publish, 'body', 'key', kind=exceptions.NackError)
     assert error.maybe_delivered is True
@@ -205,8 +206,7 @@ def test_a_nack_is_not_retried_and_another_queue_may_have_it(
 def test_a_long_batch_keeps_its_order_as_nacks_move_it_to_new_channels(
     configure, witness, name, queue, exchange
 ):
-    full = {'x-max-length': 0, 'x-overflow': 'reject-publish'}
-    for each in (queue, witness.queue_declare(name(), durable=True, arguments=full).method.queue):
+    for each in (queue, witness.queue_declare(name(), durable=True, arguments=FULL).method.queue):
         witness.queue_bind(each, exchange, 'key')
     sent, end = [], time.monotonic() + 1.5
 

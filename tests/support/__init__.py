@@ -7,9 +7,11 @@ from .names import Names
 from .project import Process, Project
 from .testkit import ROOT, ServiceError
 from .waiting import wait_until
-from .witness import consumer_count, depth, drain, exists, open_witness, publish
+from .witness import CLASSIC, FULL, consumer_count, depth, drain, exists, open_witness, publish
 
 __all__ = [
+    'CLASSIC',
+    'FULL',
     'ROOT',
     'Cluster',
     'Configure',

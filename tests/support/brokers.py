@@ -46,9 +46,9 @@ class _Broker(Endpoint):
         answer = self.ctl('eval', 'rabbit_misc:version().')
         return tuple(map(int, re.search(r'(\d+)\.(\d+)\.(\d+)', answer).groups()))
 
-    def connect(self):
+    def connect(self, user=strict.OPERATOR):
         """A pika connection. It has no heartbeat, so it can idle through a long test."""
-        login = pika.PlainCredentials(strict.OPERATOR, strict.OPERATOR)
+        login = pika.PlainCredentials(user, user)
         return pika.BlockingConnection(
             pika.ConnectionParameters(self.host, self.port, credentials=login, heartbeat=0)
         )

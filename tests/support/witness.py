@@ -6,7 +6,13 @@ from typing import NamedTuple
 import pika
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
+from .strict import OPERATOR
 from .waiting import wait_until
+
+# For a test that depends on the type, since the broker's default may be another.
+CLASSIC = {'x-queue-type': 'classic'}
+# Refuses every message. A quorum queue would take a few first.
+FULL = {**CLASSIC, 'x-max-length': 0, 'x-overflow': 'reject-publish'}
 
 
 class Seen(NamedTuple):
@@ -16,9 +22,9 @@ class Seen(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_witness(broker):
+def open_witness(broker, user=OPERATOR):
     """A pika channel with confirms on."""
-    connection = broker.connect()
+    connection = broker.connect(user)
     try:
         channel = connection.channel()
         channel.confirm_delivery()
