@@ -83,13 +83,24 @@ def test_a_reader_that_leaves_early_is_no_error(declare, witness, project):
     assert depth(witness, dead) == 2000
 
 
-def test_a_look_ends_when_somebody_else_takes_the_rest(queue, witness):
+def test_a_look_ends_when_somebody_else_takes_the_rest(declare, witness):
+    queue = declare(KINDS['classic'])
     fill(queue, 'orders', 300)
     with DeadLetters(queue).peek(Selection()) as letters:
         next(letters)
         witness.queue_purge(queue)
         seen = 1 + len(list(letters))
     assert depth(witness, queue) == seen < 300
+
+
+def test_a_look_sees_no_letter_twice_when_somebody_else_takes_some(any_dead, witness):
+    fill(any_dead, 'orders', 300)
+    with DeadLetters(any_dead).peek(Selection()) as letters:
+        first = next(letters)
+        taken = [int(witness.basic_get(any_dead, auto_ack=True)[2]) for _ in range(200)]
+        seen = [int(each.body_text(10)) for each in (first, *letters)]
+    assert sorted(seen + taken) == list(range(300))
+    assert numbers_in(witness, any_dead) == seen
 
 
 def test_selection(queue, command):

@@ -58,6 +58,8 @@ struct Scanner<'a> {
     /// Our queue is treated as any other, since its letters have been requeued enough.
     renewing: bool,
     copies: Pipeline<Copy>,
+    /// How many copies this scan has put at the queue's end.
+    kept: u64,
     to_ack: Vec<u64>,
     largest_letter: usize,
     /// Why a letter that stays has no copy. The scan must not go on charging such deliveries.
@@ -120,6 +122,7 @@ impl<'a> Scanner<'a> {
             kind,
             renewing: false,
             copies: Pipeline::new(source.client.clone(), None),
+            kept: 0,
             to_ack: Vec::new(),
             largest_letter: 1,
             not_kept: None,
@@ -170,8 +173,16 @@ impl<'a> Scanner<'a> {
         wanted: u64,
         reporter: &Reporter,
     ) -> Result<u64, Error> {
-        let count =
+        let mut count =
             self.progress.total.saturating_sub(self.progress.scanned).min(wanted).min(size as u64);
+        if count > 0 && self.kept > 0 {
+            // Where somebody else has taken letters, the round would reach our own copies. Whether
+            // the queue is really empty is for the round to find out.
+            let ready = self.fetcher.channel().inspect_queue(&self.source.queue).await?.ready;
+            if ready > 0 {
+                count = count.min(u64::from(ready).saturating_sub(self.kept));
+            }
+        }
         if count == 0 || reporter.is_stopped() {
             return Ok(0);
         }
@@ -263,7 +274,10 @@ impl<'a> Scanner<'a> {
             }
             while let Some((copy, outcome)) = self.copies.take_outcome() {
                 match (copy, outcome) {
-                    (Copy::Kept { tag }, Ok(())) => self.to_ack.push(tag),
+                    (Copy::Kept { tag }, Ok(())) => {
+                        self.to_ack.push(tag);
+                        self.kept += 1;
+                    }
                     (Copy::Kept { .. }, Err(failure)) => self.not_kept = Some(failure.error),
                     (Copy::Replayed(fetched), Ok(())) => {
                         self.to_ack.push(fetched.tag);
