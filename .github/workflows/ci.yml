@@ -21,6 +21,8 @@ jobs:
           - {python: '3.13', rabbitmq: '4.2'}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # test-upgrade builds an earlier commit
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
@@ -30,7 +32,9 @@ jobs:
           components: clippy, rustfmt
       - uses: Swatinem/rust-cache@v2
       - run: make test RABBITMQ_VERSION=${{ matrix.rabbitmq }}
-      - run: make demo test-install RABBITMQ_VERSION=${{ matrix.rabbitmq }}
+      - run: make test BROKER=strict RABBITMQ_VERSION=${{ matrix.rabbitmq }}
+        if: matrix.rabbitmq == '4.2'
+      - run: make demo test-install test-upgrade RABBITMQ_VERSION=${{ matrix.rabbitmq }}
 
   wheels:
     runs-on: ubuntu-latest
