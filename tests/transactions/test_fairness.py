@@ -76,6 +76,20 @@ def test_a_delayed_row_passes_a_pile_that_fell_due_before(database, cycles, queu
     assert (cycle_of(b'fresh', cycles), count(database)) == (0, 0)
 
 
+def test_due_rows_behind_many_of_their_key_that_are_not_due_are_held(
+    database, small_pages, relaying, queue
+):
+    from django_rmq.outbox.models import HELD
+
+    events = OutboxProducer(queue=queue, database=database)
+    events.publish_many(['later'] * 30, ordering_key='key', delay=3600)
+    events.publish_many(['sooner'] * 30, ordering_key='key', delay=0.001)
+    relaying(database)
+    # Or else they stay due, and --once never ends.
+    wait_until(lambda: count(database, where=f'state = {HELD}') > 24, timeout=15)
+    assert relay_once(database) == 'Sent 0. Failed and kept 0.\n'
+
+
 def test_a_key_keeps_its_order_between_a_pile_and_another_destination(
     database, small_pages, witness, queue, name
 ):
@@ -148,6 +162,22 @@ def test_after_a_timeout_a_destination_gets_one_row_at_a_time(
         assert relay.failed < 2 * PILE
     wait_until(lambda: count('server') == 0)
     assert len(set(bodies(drain(witness, other)))) == PILE
+
+
+def test_after_a_timeout_the_rest_of_a_key_is_held_a_page_at_a_time(
+    configure, broker, cycles, relaying, other
+):
+    from django_rmq.outbox.models import HELD
+
+    configure(broker, PUBLISH_TIMEOUT=1, RECONNECT_INITIAL_BACKOFF=300, RECONNECT_MAX_BACKOFF=300)
+    with broker.suspended_queue(other):
+        OutboxProducer(database='server').publish('first', other, ordering_key='key')
+        relay = relaying('server')
+        wait_until(lambda: relay.failed)
+        before = len(cycles)
+        write_pile('server', lambda _: {'routing_key': other, 'ordering_key': 'key'}, SMALL_PILE)
+        wait_until(lambda: count('server', where=f'state = {HELD}') == SMALL_PILE)
+    assert len(cycles) - before < SMALL_PILE / 2
 
 
 def test_once_gives_up_on_a_queue_that_never_confirms(

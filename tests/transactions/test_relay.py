@@ -215,6 +215,19 @@ def test_each_alias_has_its_own_rows(configure, broker, dead_port, queue, witnes
     assert count('server') == 1
 
 
+def test_a_released_row_is_left_to_the_relay_of_its_alias(
+    database, configure, broker, dead_port, queue, witness
+):
+    from django_rmq.outbox.models import HELD
+
+    configure(down=dead_port, up=broker)
+    OutboxProducer(queue=queue, using='down', database=database).publish('down', ordering_key=1)
+    execute(database, 'UPDATE rmq_outbox SET state = %s', HELD)  # behind a row that was deleted
+    OutboxProducer(queue=queue, using='up', database=database).publish('up')
+    manage('relay_outbox', '--once', '--using', 'up', '--database', database)
+    assert (bodies(drain(witness, queue)), count(database)) == ([b'up'], 1)
+
+
 def test_it_outlasts_a_broker_outage(configure, proxy, relaying, queue, witness, caplog):
     configure(proxy)
     events = OutboxProducer(queue=queue, database='server')

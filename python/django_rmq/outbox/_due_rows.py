@@ -45,16 +45,18 @@ class _DueRows:
         )
 
     def first_of_each(self, partitions: Collection[int], limit: int) -> list[Candidate]:
-        scans = (self._table.scan(BY_PARTITION, [str(self._state), str(it)]) for it in partitions)
-        heads = ' UNION ALL '.join(
-            f'SELECT * FROM (SELECT {CANDIDATE_COLUMNS} {scan} LIMIT {limit}) head'
-            for scan in scans
-        )
         terms = self._kind()
         if (last_due_ms := self._last_due_ms()) is not None:
             terms.append(f'due_ms <= {last_due_ms}')
-        where = f'WHERE {" AND ".join(terms)}' if terms else ''
-        return self._table.candidates(f'SELECT * FROM ({heads}) heads {where}')
+        scans = (
+            self._table.scan(BY_PARTITION, [str(self._state), str(it)], matching=terms)
+            for it in partitions
+        )
+        heads = (
+            f'SELECT * FROM (SELECT {CANDIDATE_COLUMNS} {scan} LIMIT {limit}) head'
+            for scan in scans
+        )
+        return self._table.candidates(' UNION ALL '.join(heads))
 
     def _last_due_ms(self) -> int | None:
         return None

@@ -28,6 +28,8 @@ _MAX_PARTITIONS = 256
 _MAX_DESTINATIONS = 16
 _MAX_SEARCHES = 48
 _REWIND_SECONDS = 1.0
+# Or else one search during which the database stalled would put off the next for many minutes.
+_LONGEST_REWIND_SECONDS = 10.0
 
 
 class Candidate(NamedTuple):
@@ -86,7 +88,7 @@ class FairReader:
     def __init__(
         self, source: Source, rewind_share: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        """Starting a search again takes at most `rewind_share` of the time."""
+        """Starting a search again takes about `rewind_share` of the time."""
         self._source = source
         self._rewind_share = rewind_share
         self._clock = clock
@@ -101,7 +103,7 @@ class FairReader:
         self._failing: set[Flow] = set()
 
     def page(self, rows: int, size: int, busy: Collection[Flow]) -> list[Candidate]:
-        """About so many rows and bytes. The `busy` flows aren't searched."""
+        """About so many rows and bytes. The `busy` flows are left out."""
         for flow in busy:
             self._starts.setdefault(flow, FRONT)
         is_rewinding = self._clock() >= self._rewind_at
@@ -109,10 +111,10 @@ class FairReader:
             self._rewind()
         page = _Page(rows, size)
         self._add_flows(page, busy)
-        has_long_partition = self._add_partitions(page)
+        has_long_partition = self._add_partitions(page, busy)
         if is_rewinding:
             pause = max(_REWIND_SECONDS, self._slowest_search / self._rewind_share)
-            self._rewind_at = self._clock() + pause
+            self._rewind_at = self._clock() + min(pause, _LONGEST_REWIND_SECONDS)
         if not (busy or has_long_partition or self._backlogged):
             start = min(self._starts.values(), default=FRONT)
             self.reset()
@@ -198,7 +200,7 @@ class FairReader:
         self._starts.update(dict.fromkeys(crowding, self._starts[flow]))
         return crowding
 
-    def _add_partitions(self, page: _Page) -> bool:
+    def _add_partitions(self, page: _Page, busy: Collection[Flow]) -> bool:
         """True if one of them has more rows."""
         if not self._partitions:
             return False
@@ -209,7 +211,8 @@ class FairReader:
         for row in sorted(self._source.first_of_each(self._partitions, limit)):
             assert row.partition is not None
             places[row.partition] += 1
-            by_place.append((places[row.partition], row))
+            if not (busy and any(flow in busy for flow in flows_of(row))):
+                by_place.append((places[row.partition], row))
         fitting = within([row for _, row in sorted(by_place)], size)
         page.add(fitting)
         self._partitions = set(places)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import TypeAlias
@@ -122,14 +122,11 @@ class Sender:
 
     def admit(self, rows: Iterable[Candidate], busy: set[Flow]) -> list[Candidate]:
         """Those that this cycle can send."""
-        closed, admitted = set(busy), []
+        admitted = []
         places: Counter[int] = Counter()
         for row in rows:
-            if closed or self.silent:
-                flows = {Flow(), *flows_of(row)}
-                if flows & closed:
-                    continue
-                closed |= flows & self.silent
+            if busy and not busy.isdisjoint([Flow(), *flows_of(row)]):
+                continue
             if row.partition is not None:
                 places[row.partition] += 1
                 if places[row.partition] > ROWS_OF_A_PARTITION:
@@ -169,9 +166,11 @@ class Sender:
         outcome, deadline = Outcome(), None
         pipelines: dict[_Destination, _Pipeline] = {}
         broken: set[int | None] = set()
+        tried: set[Flow] = set()
         for this_round in _rounds(rows):
             before = len(outcome.confirmed)
-            groups = _grouped(row for row in this_round if row.partition not in broken)
+            going = [row for row in this_round if row.partition not in broken]
+            groups = _grouped(self._one_of_each_silent(going, tried) if self.silent else going)
             is_prompt = all(
                 self._send_together(client, together, contents, pipelines, outcome)
                 for together in _turns(groups)
@@ -183,6 +182,14 @@ class Sender:
             broken.update(row.partition for row in this_round if row.partition not in went_on)
         self._note_answers(outcome)
         return outcome
+
+    def _one_of_each_silent(self, rows: list[Candidate], tried: set[Flow]) -> Iterator[Candidate]:
+        for row in rows:
+            flow = flows_of(row)[0]
+            if flow not in tried:
+                yield row
+            if flow in self.silent:
+                tried.add(flow)
 
     def _send_together(
         self,

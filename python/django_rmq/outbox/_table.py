@@ -87,10 +87,11 @@ class Table:
         return list(map(Candidate._make, found))
 
     def ready_among(self, ids: Sequence[int]) -> list[Candidate]:
+        """Only those of this alias, as a sweep releases the rows of any."""
         if not ids:
             return []
-        # With the sum, the planner can't take an index of states for the quicker way.
-        where = f'WHERE {among(ids)} AND state + 0 = {READY}'
+        # In this form, the planner can't take another index for the quicker way.
+        where = f'WHERE {among(ids)} AND COALESCE(alias = %(alias)s AND state = {READY}, FALSE)'
         return sorted(self.candidates(f'SELECT {CANDIDATE_COLUMNS} FROM {self._by_id()} {where}'))
 
     def waiting(self, page: Sequence[Candidate]) -> dict[int, Waiting]:
