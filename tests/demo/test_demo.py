@@ -97,7 +97,8 @@ def test_it_loses_nothing_through_a_retry_a_restart_and_a_replay(demo):
 
 
 def test_it_fails_when_the_broker_drops_a_message(demo, broker, virtual_host):
-    policy = {'pattern': r'\.dead$', 'definition': {'max-length-bytes': 1}, 'apply-to': 'queues'}
+    dropping = {'max-length-bytes': 1, 'overflow': 'drop-head'}
+    policy = {'pattern': r'\.dead$', 'definition': dropping, 'apply-to': 'queues'}
     broker.management.put('policies', virtual_host, 'drop', body=policy)
     process = demo('--patience', '3', url=broker.url.replace('%2F', virtual_host))
 

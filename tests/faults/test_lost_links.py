@@ -168,8 +168,10 @@ def test_a_paused_worker_resumes(project, broker, witness, queue):
     publish(witness, queue, 'body')
     wait_for_consumers(witness, queue, 0)
     worker.signal(signal.SIGCONT)
-    worker.wait_for('Reconnecting')
+    worker.wait_for('has lost its subscription')
+    publish(witness, queue, 'later')
     worker.wait_for('handled body')
+    worker.wait_for('handled later')
     assert worker.stop() == 0
 
 

@@ -49,7 +49,7 @@ pub(super) async fn stay_subscribed(core: &Arc<Core>, client: &Client) -> Error 
         let pause = backoff.next();
         let next = match *core.demand.borrow() {
             Demand::Unsubscribed => {
-                "It subscribes again once a handler is free, as all are stuck".into()
+                "It subscribes again once a handler is free, as all are busy".into()
             }
             _ => format!("Reconnecting in {:.3} s", pause.as_secs_f64()),
         };
