@@ -22,14 +22,15 @@ def fill(queue, count=COUNT, size=SIZE):
 class Listener:
     """Notes the numbers of the messages, but only while `take` runs."""
 
-    def __init__(self, connection, queue, auto_ack=True):
-        self.seen, self.auto_ack = [], auto_ack
+    def __init__(self, connection, queue, auto_ack=True, unacked=()):
+        self.seen, self.auto_ack, self.unacked = [], auto_ack, unacked
         self.channel = connection.channel()
         self.tag = self.channel.basic_consume(queue, self.on_message, auto_ack=auto_ack)
 
     def on_message(self, ch, method, props, body):
+        assert method.consumer_tag == self.tag
         self.seen.append(int(body))
-        if not self.auto_ack:
+        if not self.auto_ack and int(body) not in self.unacked:
             ch.basic_ack(method.delivery_tag)
 
     def take(self, count):
@@ -114,6 +115,19 @@ def test_closing_the_channel_of_a_full_buffer_frees_the_connection(
     wait_until(lambda: depth(witness, dead) == 50)
 
 
+def overflow(listener, witness, queue, caplog, last):
+    """Returns once the consumer is cancelled, and the message `last` waits in the queue."""
+
+    def is_suspended():
+        listener.channel.queue_declare(queue, passive=True)  # whose answer draws in more
+        return 'until the callback has caught up' in caplog.text
+
+    wait_until(is_suspended)
+    listener.channel.queue_declare(queue, passive=True)  # answered after the cancel
+    Producer(queue=queue).publish(str(last))
+    wait_until(lambda: depth(witness, queue) > 0)
+
+
 @pytest.mark.parametrize('auto_ack', [True, False])
 @pytest.mark.parametrize('kind', ['classic', 'quorum'])
 def test_an_overflow_stops_the_consumer_for_a_while(
@@ -122,14 +136,22 @@ def test_an_overflow_stops_the_consumer_for_a_while(
     queue, count = name(), 1200
     witness.queue_declare(queue, durable=True, arguments={'x-queue-type': kind})
     fill(queue, count)
-    listener = Listener(connection, queue, auto_ack)
-
-    def is_suspended():
-        listener.channel.queue_declare(queue, passive=True)  # whose answer draws in more
-        return 'until the callback has caught up' in caplog.text
-
-    wait_until(is_suspended)
-    listener.channel.queue_declare(queue, passive=True)  # answered after the cancel
-    Producer(queue=queue).publish(str(count))
-    wait_until(lambda: depth(witness, queue) > 0)
+    # With a delivery still out, RabbitMQ 3.10.8 fails on a tag that is used again.
+    listener = Listener(connection, queue, auto_ack, unacked={0})
+    overflow(listener, witness, queue, caplog, count)
     assert listener.take(count + 1) == list(range(count + 1))
+
+    listener.channel.basic_cancel(listener.tag)
+    Producer(queue=queue).publish('after the cancel')
+    wait_until(lambda: depth(witness, queue) == 1)
+
+
+def test_the_broker_cancels_a_consumer_that_has_overflowed(connection, witness, queue, caplog):
+    count = 1200
+    fill(queue, count)
+    listener = Listener(connection, queue)
+    overflow(listener, witness, queue, caplog, count)
+    listener.take(count + 1)
+    witness.queue_delete(queue)
+    report = f'The broker cancelled the consumer {listener.tag!r}'
+    wait_until(lambda: connection.process_data_events(0.05) or report in caplog.text)

@@ -4,6 +4,9 @@
 //! make us read on: an answer that is awaited, which comes behind the deliveries, and the broker's
 //! send timeout. If the mailbox overflows through those, the consumer is cancelled until there is
 //! room, as AMQP has no other way to stop it. That comes last, as it deletes an auto-delete queue.
+//!
+//! It subscribes again under a new tag, which the application never sees. RabbitMQ 3.10.8 closes
+//! the connection if a tag is used again while a quorum queue still has deliveries out under it.
 
 use std::{
     sync::Arc,
@@ -35,17 +38,41 @@ const DETACH_ABOVE: usize = 2 << 20;
 /// Its replies would be dropped while its consumer is cancelled.
 const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Subscribed,
+    /// We have cancelled it, and will subscribe again.
+    Suspended,
+    /// The application has cancelled it, and deliveries may come until the broker answers.
+    Cancelling,
+}
+
 struct Consumer {
     channel: u16,
+    /// The one that the application knows.
+    tag: Text,
+    /// What each of its later tags starts with, as deliveries to several may be under way.
+    tag_prefix: String,
+    resumptions: u64,
+    /// It has the tag that the broker knows.
     request: basic::Consume,
     backlog: Arc<Backlog>,
-    /// We have cancelled it, and will subscribe again.
-    suspended: bool,
+    phase: Phase,
 }
 
 impl Consumer {
     fn is(&self, channel: u16, tag: &[u8]) -> bool {
-        self.channel == channel && self.request.consumer_tag.as_str().as_bytes() == tag
+        self.channel == channel
+            && (*self.tag == *tag || tag.starts_with(self.tag_prefix.as_bytes()))
+    }
+
+    fn resume(&mut self, protocol: &mut Protocol) {
+        self.resumptions += 1;
+        let consumer_tag = format!("{}{:010}", self.tag_prefix, self.resumptions).into();
+        let request = basic::Consume { consumer_tag, nowait: true, ..self.request.clone() };
+        if send(protocol, self.channel, Basic::Consume(request.clone())) {
+            (self.request, self.phase) = (request, Phase::Subscribed);
+        }
     }
 }
 
@@ -66,7 +93,28 @@ impl Backpressure {
     }
 
     pub fn add(&mut self, channel: u16, request: basic::Consume, backlog: Arc<Backlog>) {
-        self.consumers.push(Consumer { channel, request, backlog, suspended: false });
+        self.consumers.push(Consumer {
+            channel,
+            tag: request.consumer_tag.as_str().into(),
+            tag_prefix: format!("rmq-{}-", uuid::Uuid::new_v4().simple()),
+            resumptions: 0,
+            request,
+            backlog,
+            phase: Phase::Subscribed,
+        });
+    }
+
+    /// The application's name for a consumer that the broker has named.
+    pub fn application_tag(&self, channel: u16, tag: Text) -> Text {
+        self.consumers.iter().find(|it| it.is(channel, &tag)).map_or(tag, |it| it.tag.clone())
+    }
+
+    /// Notes the application's cancel, and returns it with the tag that the broker knows.
+    pub fn cancel(&mut self, channel: u16, request: &basic::Cancel) -> Option<basic::Cancel> {
+        let consumer = self.find(channel, request.consumer_tag.as_str().as_bytes())?;
+        consumer.phase = Phase::Cancelling;
+        let consumer_tag = consumer.request.consumer_tag.clone();
+        Some(basic::Cancel { consumer_tag, nowait: request.nowait })
     }
 
     pub fn remove(&mut self, channel: u16, tag: &[u8]) {
@@ -132,19 +180,16 @@ impl Backpressure {
     /// Subscribes again where there is room. If the queue has gone, the broker closes the channel.
     pub fn resume(&mut self, protocol: &mut Protocol) {
         for consumer in &mut self.consumers {
-            if consumer.suspended && !consumer.backlog.is_full(&self.connection) {
-                let consume = basic::Consume { nowait: true, ..consumer.request.clone() };
-                consumer.suspended = !send(protocol, consumer.channel, Basic::Consume(consume));
+            if consumer.phase == Phase::Suspended && !consumer.backlog.is_full(&self.connection) {
+                consumer.resume(protocol);
             }
         }
     }
 
     fn suspend(&mut self, protocol: &mut Protocol, channel: u16, tag: &[u8]) {
-        let Some(consumer) = self.consumers.iter_mut().find(|it| it.is(channel, tag)) else {
-            return;
-        };
+        let Some(consumer) = self.find(channel, tag) else { return };
         let basic::Consume { queue, consumer_tag, .. } = &consumer.request;
-        if consumer.suspended || queue.as_str() == DIRECT_REPLY_TO {
+        if consumer.phase != Phase::Subscribed || queue.as_str() == DIRECT_REPLY_TO {
             return;
         }
         tracing::warn!(
@@ -155,8 +200,14 @@ impl Backpressure {
             queue.as_str(),
         );
         let cancel = basic::Cancel { consumer_tag: consumer_tag.clone(), nowait: true };
-        consumer.suspended = send(protocol, channel, Basic::Cancel(cancel));
+        if send(protocol, channel, Basic::Cancel(cancel)) {
+            consumer.phase = Phase::Suspended;
+        }
         self.connection.background_io.notify_one();
+    }
+
+    fn find(&mut self, channel: u16, tag: &[u8]) -> Option<&mut Consumer> {
+        self.consumers.iter_mut().find(|it| it.is(channel, tag))
     }
 
     fn any_full(&self) -> bool {

@@ -111,7 +111,12 @@ impl State {
         answer: Option<oneshot::Sender<Answer>>,
     ) -> Result<(), Error> {
         self.channel_state(channel)?;
-        self.protocol.request(channel, method)?;
+        let cancel = match method {
+            AMQPClass::Basic(Basic::Cancel(cancel)) => self.backpressure.cancel(channel, cancel),
+            _ => None,
+        };
+        let cancel = cancel.map(|cancel| AMQPClass::Basic(Basic::Cancel(cancel)));
+        self.protocol.request(channel, cancel.as_ref().unwrap_or(method))?;
         self.channel_state(channel)?.answers.push_back(answer);
         self.backpressure.wake_reader();
         if let AMQPClass::Basic(method) = method {
@@ -132,9 +137,6 @@ impl State {
                 if let Some(backlog) = mailbox.and_then(|it| it.backlog()) {
                     self.backpressure.add(channel, consume.clone(), backlog.clone());
                 }
-            }
-            Basic::Cancel(cancel) => {
-                self.backpressure.remove(channel, cancel.consumer_tag.as_str().as_bytes());
             }
             _ => {}
         }
@@ -344,14 +346,20 @@ impl State {
                 }
                 self.shared.channel_freed.notify_waiters();
             }
-            Event::Answer { channel, method } => drop(self.answer(channel, Answer::Method(method))),
+            Event::Answer { channel, method } => {
+                if let AMQPClass::Basic(Basic::CancelOk(ended)) = &method {
+                    self.backpressure.remove(channel, ended.consumer_tag.as_str().as_bytes());
+                }
+                self.answer(channel, Answer::Method(method));
+            }
             Event::Fetched { channel, incoming, remaining } => {
                 let tag = incoming.tag;
                 if !self.answer(channel, Answer::Fetched(incoming, remaining)) {
                     self.protocol.settle(channel, tag, Settlement::Requeue);
                 }
             }
-            Event::Delivered { channel, mut consumer, mut incoming } => {
+            Event::Delivered { channel, consumer, mut incoming } => {
+                let mut consumer = self.backpressure.application_tag(channel, consumer);
                 match self.channels.get(&channel).and_then(|state| state.mailbox(&consumer)) {
                     Some(mailbox) => {
                         if let Some(backlog) = mailbox.backlog() {
@@ -364,6 +372,7 @@ impl State {
                 }
             }
             Event::Cancelled { channel, consumer } => {
+                let consumer = self.backpressure.application_tag(channel, consumer);
                 self.backpressure.remove(channel, &consumer);
                 let Some(state) = self.channels.get_mut(&channel) else { return };
                 for (tag, mailbox) in state.consumers.extract_if(.., |(tag, _)| *tag == consumer) {
