@@ -48,6 +48,13 @@ class Configure(contextlib.ExitStack):
     configure(broker, other={'HOST': 'a.test'})  # lower case: another alias
     """
 
+    def __enter__(self):
+        from django_rmq import _known_queues
+
+        # A relay would take an earlier test's queue of the same name for this test's own.
+        _known_queues._queues.clear()
+        return super().__enter__()
+
     def __call__(self, default=None, **given):
         import django_rmq
 
