@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from django.db import connections
 
+from . import _statements
 from ._flows import Candidate
 from .models import BY_PARTITION, BY_TURN, HELD, READY, SCHEDULED, OutboxMessage
 
@@ -197,9 +198,7 @@ class Table:
         )
 
     def _run(self, sql: str, **values: str | bytes) -> list[Any]:
-        with connections[self._database].cursor() as cursor:
-            cursor.execute(sql, {'alias': self._alias, **values})
-            return list(cursor.fetchall()) if cursor.description else []
+        return _statements.run(connections[self._database], sql, {'alias': self._alias, **values})
 
 
 def _postgresql_bounds(
