@@ -90,5 +90,6 @@ def test_the_session_keeps_its_own_settings(planned, postgres, queue, options):
     with extra_database('bound', postgres.settings(OPTIONS=options)):
         OutboxProducer(queue=queue, database='bound').publish('100%', ordering_key='a')
         assert manage('relay_outbox', '--once', '--database', 'bound').startswith('Sent 1.')
-        assert execute('bound', 'SHOW enable_sort') == [('on',)]
+        for setting in ('enable_sort', 'enable_seqscan'):
+            assert execute('bound', f'SHOW {setting}') == [('on',)]
         assert db.connections['bound'].connection.info.transaction_status == 0

@@ -8,15 +8,15 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
-# Where the statistics say that the table is nearly empty, the planner would as soon read a whole
-# backlog and sort it, for every page. The settings end with the message that carries them.
-_IN_INDEX_ORDER = 'SET LOCAL enable_sort = off; SET LOCAL jit = off; '
+# Where the statistics say that the table is nearly empty, the planner would as soon read a
+# whole backlog for every page. The settings end with the message that carries them.
+_BY_INDEX = 'SET LOCAL enable_sort = off; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; '
 
 
 def run(connection: BaseDatabaseWrapper, sql: str, values: Mapping[str, str | bytes]) -> list[Any]:
     is_postgresql = connection.vendor == 'postgresql'
     with _cursor(connection) as cursor:
-        cursor.execute(_IN_INDEX_ORDER + sql if is_postgresql else sql, values)
+        cursor.execute(_BY_INDEX + sql if is_postgresql else sql, values)
         # psycopg2 starts at the last statement's result, and psycopg at the first.
         while is_postgresql and cursor.statusmessage == 'SET' and cursor.nextset():
             pass

@@ -64,8 +64,8 @@ class Table:
         self._vendor = connections[database].vendor
 
     def last_id(self) -> int:
-        [(last,)] = self._run(f'SELECT MAX(id) FROM {_TABLE}')
-        return last or 0
+        rows = self._run(f'SELECT id FROM {self._by_id()} ORDER BY id DESC LIMIT 1')
+        return rows[0][0] if rows else 0
 
     def first(self, state: int) -> tuple[int, int] | None:
         """The id and due time of the state's next row."""
@@ -102,8 +102,9 @@ class Table:
             return {}
         outside = ['id NOT IN (SELECT id FROM page)']
         firsts = [self._first_in_partition(state, outside) for state in (READY, SCHEDULED, HELD)]
+        # The order keeps PostgreSQL from reading all of another index that has both columns.
         found = self._run(
-            f'WITH page AS (SELECT id, lane FROM {self._by_id()} WHERE {among(ids)}) '
+            f'WITH page AS (SELECT id, lane FROM {self._by_id()} WHERE {among(ids)} ORDER BY id) '
             f'SELECT lane, {", ".join(firsts)} FROM (SELECT DISTINCT lane FROM page) lanes'
         )
         return {partition: Waiting(*others) for partition, *others in found if any(others)}
