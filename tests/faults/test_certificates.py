@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import ssl
+import time
 
 import pika
 import pytest
@@ -12,7 +13,7 @@ from pika.exceptions import AMQPConnectionError, AMQPError, ProbableAuthenticati
 
 from django_rmq import Consumer, Producer, Retry
 from tests.api.helpers import bodies, in_background, wait_for_consumers
-from tests.support import drain
+from tests.support import drain, wait_until
 
 from .certificates import P256, OpenSsl, tls_port
 
@@ -44,9 +45,21 @@ def issued(subject, *extensions, **options):
     return make
 
 
+def expired(make):
+    """For a certificate made with `-days 0`. OpenSSL 3.6 refuses fewer days."""
+
+    def make_and_wait(openssl):
+        trusted, made = make(openssl), time.time()
+        wait_until(lambda: time.time() > made + 1)
+        return trusted
+
+    return make_and_wait
+
+
+@expired
 def self_signed_and_expired(openssl):
     openssl.issue('server', HOST)
-    openssl('x509 -req -in server.csr -signkey server.key -days -1 -out server.pem')
+    openssl('x509 -req -in server.csr -signkey server.key -days 0 -out server.pem')
     return 'server.pem'
 
 
@@ -138,7 +151,7 @@ def test_a_server_certificate_that_connects(serve, witness, queue, make):
         self_signed_client=(self_signed(HOST, 'extendedKeyUsage=clientAuth'), 'serverAuth', False),
         stranger=(self_signed_by_a_stranger, 'unknown issuer.*self-signed', False),
         version_1_name=(issued('b.test'), 'b.test', False),
-        version_1_expired=(issued(HOST, options='-days -1'), 'expired', False),
+        version_1_expired=(expired(issued(HOST, options='-days 0')), 'expired', False),
         version_1_namesake=(issued_by_a_namesake, 'CA file', False),
         version_1_no_authority=(issued_by_another_server(), 'CA file', False),
         no_authority=(issued_by_another_server(NAMED), 'CA file', False),
@@ -146,7 +159,7 @@ def test_a_server_certificate_that_connects(serve, witness, queue, make):
         version_1_constrained=(outside_its_issuers_names(), 'no name constraints', False),
         constrained=(outside_its_issuers_names('basicConstraints=CA:FALSE'), 'AltName', False),
         wide_wildcard=(issued('*.test'), 'subjectAltName', False),
-        expired=(issued(HOST, NAMED, options='-days -1'), 'expired', False),
+        expired=(expired(issued(HOST, NAMED, options='-days 0')), 'expired', False),
         sha1=(issued(HOST, NAMED, options='-sha1'), 'SHA-256', False),
         critical=(issued(HOST, NAMED, '1.2.3=critical,ASN1:NULL'), r'd \(Unsupported', False),
         sha512=(issued(HOST, NAMED, options='-sha512'), 'ECDSA with SHA-512', True),

@@ -29,32 +29,36 @@ class _Broker(Endpoint):
         """The output of rabbitmqctl."""
         return self._call('ctl', arguments)
 
+    def eval(self, expressions):
+        """The value of Erlang expressions that end with a full stop. Far quicker than `ctl`."""
+        return self._call('eval', expressions)
+
     @contextlib.contextmanager
     def suspended_queue(self, name):
         """A classic queue then neither confirms nor refuses, like one without a majority."""
         resource = f'rabbit_misc:r(<<"/">>, queue, <<"{name}">>)'
         process = f'amqqueue:get_pid(element(2, rabbit_amqqueue:lookup({resource})))'
-        self.ctl('eval', f'sys:suspend({process}).')
+        self.eval(f'sys:suspend({process}).')
         try:
             yield
         finally:
-            self.ctl('eval', f'sys:resume({process}).')
+            self.eval(f'sys:resume({process}).')
 
     @contextlib.contextmanager
     def slow_log(self):
         """All quorum queues then write as if to a slow disk."""
         stall = 'sys:suspend(ra_log_wal), timer:sleep(100), sys:resume(ra_log_wal)'
         loop = f'fun Loop() -> {stall}, receive stop -> ok after 1 -> Loop() end end'
-        self.ctl('eval', f'register(slow_log, spawn({loop})).')
+        self.eval(f'register(slow_log, spawn({loop})).')
         try:
             yield
         finally:
-            self.ctl('eval', 'slow_log ! stop.')
+            self.eval('slow_log ! stop.')
 
     @functools.cached_property
     def version(self):
         """Such as (3, 10, 8)."""
-        answer = self.ctl('eval', 'rabbit_misc:version().')
+        answer = self.eval('rabbit_misc:version().')
         return tuple(map(int, re.search(r'(\d+)\.(\d+)\.(\d+)', answer).groups()))
 
     def connect(self, user=strict.OPERATOR):
@@ -106,8 +110,7 @@ class _Node(_Broker, Restartable):
 
     def _swap_settings(self, consumer_timeout, channel_tick_interval):
         """Takes milliseconds, and gives the values that they replace."""
-        replaced = self._call(
-            'eval',
+        replaced = self.eval(
             'Swap = fun(Key, New) -> {ok, Old} = application:get_env(rabbit, Key), '
             'application:set_env(rabbit, Key, New), Old end, '
             f'{{Swap(consumer_timeout, {consumer_timeout}), '
@@ -138,13 +141,13 @@ class _Member(_Node):
 
     def peers(self):
         """The names of the nodes that this one says it is connected to."""
-        return set(re.findall(r'\w+@\w+', self._call('eval', 'nodes().')))
+        return set(re.findall(r'\w+@\w+', self.eval('nodes().')))
 
     def sees_a_whole_cluster(self):
         # Only nodes that keep their metadata in Mnesia remember a partition.
         lists = '[nodes(), rabbit_nodes:list_running(), rabbit_node_monitor:partitions()]'
         question = f'list_to_tuple([length(List) || List <- {lists}]).'
-        return self._call('eval', question) == '{2, 3, 0}'
+        return self.eval(question) == '{2, 3, 0}'
 
 
 class Cluster(Owned):

@@ -78,9 +78,7 @@ def test_the_version_is_the_one_that_the_broker_announces(broker):
 def test_a_short_consumer_timeout_lasts_for_its_block(own_broker, name):
     def settings():
         read = 'application:get_env(rabbit, {})'.format
-        return own_broker.ctl(
-            'eval', f'{{{read("consumer_timeout")}, {read("channel_tick_interval")}}}.'
-        )
+        return own_broker.eval(f'{{{read("consumer_timeout")}, {read("channel_tick_interval")}}}.')
 
     before = settings()
     with own_broker.consumer_timeout(0.5), open_witness(own_broker) as witness:
@@ -96,7 +94,7 @@ def test_heal_ends_the_alarms_and_a_pause(own_broker, name):
     queue = name()
     own_broker.memory_alarm()
     own_broker.disk_alarm()
-    alarms = own_broker.ctl('eval', 'rabbit_alarm:get_alarms().')
+    alarms = own_broker.eval('rabbit_alarm:get_alarms().')
     assert ('memory' in alarms, 'disk' in alarms) == (True, True)
     own_broker.pause()
     own_broker.heal()

@@ -25,6 +25,7 @@ mod relay;
 mod router;
 mod simulated_channel;
 mod simulation;
+mod streak;
 mod subscription;
 mod tables;
 mod unkeyed;

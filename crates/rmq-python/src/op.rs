@@ -1,7 +1,6 @@
 //! Waiting for the engine: on a thread, or through a descriptor that an event loop watches.
 
 use std::{
-    cell::Cell,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::Mutex,
@@ -18,17 +17,11 @@ use rmq::{
 
 use crate::{
     fault::{Fault, raise},
+    streak::Streak,
     wakeup::WakeupFd,
 };
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(250);
-/// A thread that starts so many publishes in a row, each so soon after the last, is in a loop.
-const TIGHT_LOOP: (u32, Duration) = (8, Duration::from_micros(200));
-
-thread_local! {
-    /// How many publishes this thread has made in a row, and when the last one ended.
-    static STREAK: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
-}
 
 /// Makes the result's Python objects, once a thread has the GIL.
 type Finish = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
@@ -115,10 +108,8 @@ fn guarded(step: impl FnOnce() -> Option<Finish> + Send) -> Option<Finish> {
 #[pymethods]
 impl Op {
     fn wait(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        let last =
-            STREAK.take().filter(|(_, ended)| self.is_publish && ended.elapsed() < TIGHT_LOOP.1);
-        let streak = last.map_or(0, |(count, _)| count.saturating_add(1));
-        let takes_turns = streak >= TIGHT_LOOP.0;
+        let streak = Streak::begin(self.is_publish);
+        let takes_turns = streak.as_ref().is_some_and(Streak::is_loop);
         loop {
             let stage = match self.take() {
                 Stage::Running(mut work) => py.detach(|| {
@@ -131,7 +122,7 @@ impl Op {
             let is_running = matches!(stage, Stage::Running(_));
             *lock(&self.stage) = stage;
             if !is_running {
-                STREAK.set(self.is_publish.then(|| (streak, Instant::now())));
+                streak.inspect(Streak::end);
                 return self.result(py);
             }
             py.check_signals().inspect_err(|_| self.cancel())?;

@@ -1,9 +1,10 @@
+use std::io::Write;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
 use crate::erlang::Environment;
-use crate::service::output_of;
+use crate::service::{output_given, output_of};
 use crate::{Certificates, Node, NodeOptions};
 
 const VARIABLE: &str = "RMQ_TEST_BROKER";
@@ -16,6 +17,7 @@ pub struct Broker {
     pub port: u16,
     pub management_port: Option<u16>,
     pub tls: Option<Tls>,
+    pub(crate) distribution_port: u16,
     pub(crate) environment: Environment,
 }
 
@@ -60,6 +62,20 @@ impl Broker {
 
     pub fn url(&self) -> String {
         crate::amqp_url(self.port)
+    }
+
+    /// The value of Erlang expressions that end with a full stop. Unlike `ctl`, it starts no VM,
+    /// and takes milliseconds.
+    pub fn eval(&self, expressions: &str) -> String {
+        let (input, mut writer) = std::io::pipe().expect("cannot make a pipe");
+        writeln!(writer, "{expressions}").expect("cannot write to a pipe");
+        drop(writer);
+        let address = format!("127.0.0.1:{}", self.distribution_port);
+        let mut command = self.environment.erl_call();
+        command.args(["-address", &address, "-h", &crate::unique("eval"), "-timeout", "120", "-e"]);
+        let answer = output_given(&mut command, input);
+        let value = answer.trim().strip_prefix("{ok, ").and_then(|it| it.strip_suffix('}'));
+        value.unwrap_or_else(|| panic!("{expressions} failed: {answer}")).into()
     }
 
     /// Runs `rabbitmqctl`, which takes about a second, and returns its output.

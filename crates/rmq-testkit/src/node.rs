@@ -11,7 +11,6 @@ use crate::erlang::Erlang;
 use crate::port::{Port, connect, is_listening};
 use crate::sandbox::write;
 use crate::server::{Ending, Server};
-use crate::service::output_given;
 use crate::{Broker, Tls};
 
 const DEFAULT_DISK_FREE_LIMIT: u64 = 50_000_000;
@@ -37,7 +36,6 @@ pub struct Node {
     broker: Broker,
     server: Server,
     folder: PathBuf,
-    pub(crate) distribution_port: u16,
     memory_alarmed: AtomicBool,
     disk_alarmed: AtomicBool,
     _ports: Vec<Port>,
@@ -70,6 +68,7 @@ impl Node {
         let broker = Broker {
             name: format!("{name}@localhost"),
             port: reserve(),
+            distribution_port: reserve(),
             management_port: options.management.then(&mut reserve),
             tls: options.tls.then(|| Tls {
                 port: reserve(),
@@ -89,7 +88,6 @@ impl Node {
             broker,
             server: Server::new(&erlang.sandbox, name, Ending::Kill),
             folder,
-            distribution_port: reserve(),
             memory_alarmed: AtomicBool::new(false),
             disk_alarmed: AtomicBool::new(false),
             _ports: ports,
@@ -164,20 +162,6 @@ impl Node {
         }
     }
 
-    /// The value of Erlang expressions that end with a full stop. Unlike `ctl`, it starts no VM,
-    /// and takes milliseconds.
-    pub fn eval(&self, expressions: &str) -> String {
-        let (input, mut writer) = std::io::pipe().expect("cannot make a pipe");
-        writeln!(writer, "{expressions}").expect("cannot write to a pipe");
-        drop(writer);
-        let address = format!("127.0.0.1:{}", self.distribution_port);
-        let mut command = self.environment.erl_call();
-        command.args(["-address", &address, "-h", &crate::unique("eval"), "-timeout", "120", "-e"]);
-        let answer = output_given(&mut command, input);
-        let value = answer.trim().strip_prefix("{ok, ").and_then(|it| it.strip_suffix('}'));
-        value.unwrap_or_else(|| panic!("{expressions} failed: {answer}")).into()
-    }
-
     /// The Erlang VM's process id, while the node is up.
     pub fn pid(&self) -> Option<i32> {
         self.server.pid()
@@ -234,7 +218,7 @@ impl Node {
                                       {{fail_if_no_peer_cert, true}}), \
              ok = rabbit_networking:start_ssl_listener({{\"127.0.0.1\", {port}}}, Options, 1)."
         );
-        self.ctl(&["eval", &listen]);
+        self.eval(&listen);
     }
 }
 

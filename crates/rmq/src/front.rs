@@ -29,6 +29,6 @@ pub use crate::{
     topology::plan::*,
     transport::{
         Connection, ConsumeFlags, ConsumerEvent, LoopSocket, Mailbox, Settlement, block_on_in_turn,
-        block_on_until, until,
+        until,
     },
 };

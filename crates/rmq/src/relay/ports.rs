@@ -123,7 +123,7 @@ pub trait Broker {
     /// The one that the rest of the process publishes on.
     fn shared_connection(&mut self) -> Self::Connection;
 
-    fn spare_connection(&mut self) -> Result<Self::Connection, Error>;
+    fn spare_connection(&mut self) -> Self::Connection;
 
     /// Does nothing while it is open.
     async fn connect(&mut self, connection: &Self::Connection) -> Result<(), Error>;

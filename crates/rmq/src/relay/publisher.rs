@@ -42,8 +42,8 @@ impl Broker for Publisher {
         self.client.clone()
     }
 
-    fn spare_connection(&mut self) -> Result<Client, Error> {
-        Ok(self.client.sibling())
+    fn spare_connection(&mut self) -> Client {
+        self.client.sibling()
     }
 
     async fn connect(&mut self, client: &Client) -> Result<(), Error> {

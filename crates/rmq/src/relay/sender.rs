@@ -132,12 +132,12 @@ impl<B: Broker> Sender<B> {
 
     /// A connection that has no slow rows on it, or else the one with the fewest.
     pub async fn connect(&mut self) -> Result<Numbered<B>, Error> {
-        let Numbered(number, connection) = self.choose_connection()?;
+        let Numbered(number, connection) = self.choose_connection();
         self.broker.connect(&connection).await?;
         Ok(Numbered(number, connection))
     }
 
-    fn choose_connection(&mut self) -> Result<Numbered<B>, Error> {
+    fn choose_connection(&mut self) -> Numbered<B> {
         let load = |Numbered(number, _): &&Numbered<B>| -> usize {
             let own = self.slow.iter().filter(|it| it.connection == *number);
             own.map(|it| it.under_way.len()).sum()
@@ -145,12 +145,12 @@ impl<B: Broker> Sender<B> {
         let is_full = self.connections.len() >= MAX_CONNECTIONS;
         let best = self.connections.iter().min_by_key(load).filter(|it| is_full || load(it) == 0);
         if let Some(Numbered(number, connection)) = best {
-            return Ok(Numbered(*number, connection.clone()));
+            return Numbered(*number, connection.clone());
         }
-        let spare = self.broker.spare_connection()?;
+        let spare = self.broker.spare_connection();
         self.opened += 1;
         self.connections.push(Numbered(self.opened, spare.clone()));
-        Ok(Numbered(self.opened, spare))
+        Numbered(self.opened, spare)
     }
 
     pub fn close_spare_connections(&mut self) {

@@ -128,8 +128,11 @@ pub async fn parked(queue: &Queue, count: u32) -> Vec<(String, String)> {
 /// A client whose user has these patterns for its permissions.
 pub fn permitted([configure, write, read]: [&str; 3]) -> Client {
     let (broker, user) = (Broker::shared(), unique("user"));
-    broker.ctl(&["add_user", &user, "guest"]);
-    broker.ctl(&["set_permissions", &user, configure, write, read]);
+    broker.eval(&format!(
+        r#"ok = rabbit_auth_backend_internal:add_user(<<"{user}">>, <<"guest">>, <<"tests">>),
+        ok = rabbit_auth_backend_internal:set_permissions(<<"{user}">>, <<"/">>,
+            <<{configure:?}>>, <<{write:?}>>, <<{read:?}>>, <<"tests">>)."#
+    ));
     Client::new(config(&broker.url().replacen("guest", &user, 1))).unwrap()
 }
 

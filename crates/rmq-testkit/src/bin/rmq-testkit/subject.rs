@@ -50,7 +50,7 @@ impl Subject {
 
     pub fn call(&self, request: &Request) -> Value {
         match (self, request.call.as_str(), request.node) {
-            (Self::Broker(broker), "ctl", _) => ctl(broker, request),
+            (Self::Broker(broker), ..) => call_broker(broker, request),
             (Self::Node(node), ..) => call_node(node, request),
             (Self::Cluster(cluster), _, Some(index)) => call_node(&cluster.nodes[index], request),
             (Self::Cluster(cluster), _, None) => call_cluster(cluster, request),
@@ -62,15 +62,20 @@ impl Subject {
     }
 }
 
-fn ctl(broker: &Broker, request: &Request) -> Value {
-    let words: Vec<String> = argument(request);
-    json!(broker.ctl(&words.iter().map(String::as_str).collect::<Vec<_>>()))
+fn call_broker(broker: &Broker, request: &Request) -> Value {
+    match request.call.as_str() {
+        "ctl" => {
+            let words: Vec<String> = argument(request);
+            json!(broker.ctl(&words.iter().map(String::as_str).collect::<Vec<_>>()))
+        }
+        "eval" => json!(broker.eval(&argument::<String>(request))),
+        _ => unknown(request),
+    }
 }
 
 fn call_node(node: &Node, request: &Request) -> Value {
     match request.call.as_str() {
-        "ctl" => return ctl(node, request),
-        "eval" => return json!(node.eval(&argument::<String>(request))),
+        "ctl" | "eval" => return call_broker(node, request),
         "log" => return json!(node.log()),
         "pid" => return json!(node.pid()),
         "start" => node.start(),

@@ -171,9 +171,7 @@ impl Broker for Host {
 
     fn shared_connection(&mut self) {}
 
-    fn spare_connection(&mut self) -> Result<(), Error> {
-        Ok(())
-    }
+    fn spare_connection(&mut self) {}
 
     async fn connect(&mut self, (): &()) -> Result<(), Error> {
         if self.facts().is_broker_down { Err(Error::NoFreeChannel) } else { Ok(()) }
