@@ -28,7 +28,10 @@ const WINDOW_BYTES: usize = 16 << 20;
 /// Frames are written once so many bytes have gathered.
 const WRITE_SIZE: usize = 32 << 10;
 
-struct Item<T> {
+/// Boxed, as the maps move their entries about at each change.
+type Item<T> = Box<Pushed<T>>;
+
+struct Pushed<T> {
     token: T,
     publish: Publish,
     attempts: Attempts,
@@ -81,7 +84,7 @@ impl<T> Pipeline<T> {
         let attempts = Attempts::new(&publish, &self.client);
         self.bytes += publish.size();
         self.pushed += 1;
-        let item = Item { token, publish, attempts };
+        let item = Box::new(Pushed { token, publish, attempts });
         self.unsent.insert(self.pushed, item);
         if let Some(cause) = self.stopped_by.clone() {
             self.stop(cause);
@@ -221,7 +224,7 @@ impl<T> Pipeline<T> {
 
     async fn declare_next_delay(&mut self) {
         let (Some(pool), Some(next)) = (&self.pool, self.unsent.first_entry()) else { return };
-        let Item { publish, attempts, .. } = next.get();
+        let Pushed { publish, attempts, .. } = &**next.get();
         let Some(delay) = &attempts.delay else { return };
         if let Err(error) = delay.declare(pool, publish).await {
             let (number, item) = next.remove_entry();
@@ -251,7 +254,7 @@ impl<T> Pipeline<T> {
                 break;
             }
             let waiter = Waiter::Many(self.confirms.clone(), *next.key());
-            let Item { publish, attempts, .. } = next.get();
+            let Pushed { publish, attempts, .. } = &**next.get();
             let written = match &attempts.delay {
                 None => state.publish(channel.number(), publish, waiter),
                 Some(delay) if self.pool.as_ref().is_some_and(|it| it.delays.covers(delay)) => {

@@ -12,7 +12,7 @@ from ...exceptions import BatchPublishError, PublishError
 from ..errors import to_exception, translate, translated
 from ..messages import Item, Message
 from ..waiting import wait, wait_async
-from .hooks import outgoing
+from .hooks import outgoing, publish_hooks
 from .routes import Outgoing, Route
 
 Stamp: TypeAlias = Callable[[Outgoing], Outgoing]
@@ -52,23 +52,26 @@ class Batch:
         """Returns what `take` does, or True where the item is refused on sight."""
         self._count += 1
         try:
-            if isinstance(item, Message):
-                message = outgoing(
-                    self._route,
-                    item.body,
-                    item.routing_key,
-                    item.properties,
-                    item.delay,
-                    item.ordering_key,
-                )
-            else:
-                message = outgoing(self._route, item, None, None)
-            return self._take(message if self._stamp is None else self._stamp(message))
+            return self._hand_over(item)
         except Exception as error:
             cause = translate(error) if isinstance(error, _native.EngineError) else error
             self._refused.append((self._count - 1, cause.with_traceback(None)))
             self._skip()
             return True
+
+    def _hand_over(self, item: Item) -> object:
+        if isinstance(item, Message):
+            message = outgoing(
+                self._route,
+                item.body,
+                item.routing_key,
+                item.properties,
+                item.delay,
+                item.ordering_key,
+            )
+        else:
+            message = outgoing(self._route, item, None, None)
+        return self._take(message if self._stamp is None else self._stamp(message))
 
     def _skip(self) -> None:
         """An item was refused, and keeps its index."""
@@ -92,6 +95,7 @@ class PipelinedBatch(Batch):
     def __init__(self, route: Route, stamp: Stamp | None, client: _native.Client) -> None:
         engine = self._engine = route.engine.batch(client)
         super().__init__(route, stamp, partial(_push, engine))
+        self._is_unaltered = stamp is None and not publish_hooks()
 
     def push(self, item: Item) -> bool:
         return bool(self._offer(item) or wait(self._ready()))
@@ -108,6 +112,12 @@ class PipelinedBatch(Batch):
 
     async def afinish(self, interrupted_by: Exception | None = None) -> int:
         return self._conclude(await wait_async(self._outcome()), interrupted_by)
+
+    def _hand_over(self, item: Item) -> object:
+        # The way through `outgoing` would leave a plain body as it is, at a third of its cost.
+        if self._is_unaltered and type(item) in (bytes, str):
+            return self._engine.push(self._route.engine, item, None, None)
+        return super()._hand_over(item)
 
     def _skip(self) -> None:
         self._engine.skip()
