@@ -172,6 +172,18 @@ def test_an_ack_follows_a_swallowed_error_only_if_the_work_committed(database, p
     assert (outcome.action, effects(database)) == expected
 
 
+@pytest.mark.parametrize('how', ['ROLLBACK', 'ROLLBACK AND CHAIN', 'the driver'])
+def test_no_ack_follows_a_rollback_behind_djangos_back(configure, how):
+    def start_afresh_and_ack(ch, tag):
+        driver = db.connections['server'].connection
+        driver.rollback() if how == 'the driver' else execute('server', how)
+        driver.cursor().execute('SELECT 1')
+        ch.basic_ack(tag)
+
+    consumer = recording(once('server', retry=Retry([1])), 'server', start_afresh_and_ack)
+    assert (deliver(consumer, 'x', ONE).action, effects('server')) == ('retry', [])
+
+
 def test_a_failed_commit_is_retried(configure, consuming, queue, witness):
     execute('sqlite', 'CREATE TABLE parent (id INTEGER PRIMARY KEY)')
     execute('sqlite', 'CREATE TABLE child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED)')

@@ -54,7 +54,10 @@ class Records:
         return {ids[each] for each in self._written}
 
     def are_intact(self) -> bool:
-        """After a swallowed error, a database may answer COMMIT by silently rolling back."""
+        """After a swallowed error, a database may answer COMMIT by silently rolling back.
+
+        The driver's status would save this query, but miss a handler's own ROLLBACK.
+        """
         return self._own(self._written[:1] or ['']) == self._written[:1]
 
     def _own(self, digests: Sequence[str]) -> list[str]:

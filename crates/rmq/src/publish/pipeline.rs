@@ -216,7 +216,7 @@ impl<T> Pipeline<T> {
             if redeclared {
                 self.unsent.insert(number, item);
             } else {
-                self.finish(item, Err(error));
+                self.finish(*item, Err(error));
             }
         }
         Ok(())
@@ -271,7 +271,7 @@ impl<T> Pipeline<T> {
                 }
                 Err(error @ Error::Invalid(_)) => {
                     let item = next.remove();
-                    self.finish(item, Err(error));
+                    self.finish(*item, Err(error));
                 }
                 // The connection is closing, so the channel's end is on its way.
                 Err(_) => {
@@ -295,7 +295,7 @@ impl<T> Pipeline<T> {
             self.one_at_a_time =
                 matches!(confirm, ConfirmResult::Lost { error: Error::ChannelClosed(_), .. });
             match item.attempts.handle_confirm(confirm, &item.publish) {
-                Ok(()) => self.finish(item, Ok(())),
+                Ok(()) => self.finish(*item, Ok(())),
                 Err(failure) => self.handle_failure(number, item, failure),
             }
         }
@@ -306,14 +306,14 @@ impl<T> Pipeline<T> {
             Next::Resend(_) => drop(self.unsent.insert(number, item)),
             Next::Redeclare(error) => drop(self.awaiting_redeclare.insert(number, (item, error))),
             Next::Fail(error @ Error::Blocked { .. }) => {
-                self.finish(item, Err(error.clone()));
+                self.finish(*item, Err(error.clone()));
                 self.stop(error);
             }
-            Next::Fail(error) => self.finish(item, Err(error)),
+            Next::Fail(error) => self.finish(*item, Err(error)),
         }
     }
 
-    fn finish(&mut self, item: Item<T>, result: Result<(), Error>) {
+    fn finish(&mut self, item: Pushed<T>, result: Result<(), Error>) {
         self.bytes -= item.publish.size();
         self.outcomes.push_back((item.token, item.attempts.finish(result)));
     }
@@ -321,10 +321,10 @@ impl<T> Pipeline<T> {
     fn stop(&mut self, cause: Error) {
         let unfinished = [std::mem::take(&mut self.sent), std::mem::take(&mut self.unsent)];
         for item in unfinished.into_iter().flat_map(BTreeMap::into_values) {
-            self.finish(item, Err(cause.clone()));
+            self.finish(*item, Err(cause.clone()));
         }
         for (item, error) in std::mem::take(&mut self.awaiting_redeclare).into_values() {
-            self.finish(item, Err(error));
+            self.finish(*item, Err(error));
         }
         self.stopped_by = Some(cause);
     }

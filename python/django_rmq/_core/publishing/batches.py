@@ -115,7 +115,7 @@ class PipelinedBatch(Batch):
 
     def _hand_over(self, item: Item) -> object:
         # The way through `outgoing` would leave a plain body as it is, at a third of its cost.
-        if self._is_unaltered and type(item) in (bytes, str):
+        if self._is_unaltered and (type(item) is bytes or type(item) is str):
             return self._engine.push(self._route.engine, item, None, None)
         return super()._hand_over(item)
 
