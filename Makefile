@@ -8,8 +8,8 @@ RABBITMQ_VERSION ?=
 # `strict` runs the fault tests alone, on nodes that are set up as a host would.
 BROKER ?=
 PYTEST_ARGS ?=
-# Pytest's processes. Four fill two cores, and more only slow the tests down there.
-WORKERS ?= 4
+# Pytest's processes. Five fill two cores, and more only slow the tests down there.
+WORKERS ?= 5
 # `make bench BENCH_ARGS=--help` lists them.
 BENCH_ARGS ?=
 # `make chaos CHAOS_ARGS=--help` lists them.
@@ -17,6 +17,8 @@ CHAOS_ARGS ?=
 # For each fuzz target.
 FUZZ_SECONDS ?= 300
 
+# The Rust tests mostly wait for their servers, so the default of one for each core is too few.
+export RUST_TEST_THREADS ?= 6
 export BROKER DATABASE RABBITMQ_VERSION
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -43,7 +45,7 @@ build: .venv/.installed
 	cargo build --workspace
 	@cmp -s $(LIBRARY) $(MODULE) || \
 		{ cp $(LIBRARY) $(MODULE).$$$$.so && mv $(MODULE).$$$$.so $(MODULE); }
-	@$(BIN)/python -m compileall -q python
+	@$(BIN)/python -m compileall -q python tests
 
 # $(call install-venv,PYTHON,DEPENDENCY GROUP)
 define install-venv

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import pytest
@@ -25,6 +26,11 @@ from tests.support import (
 def pytest_collection_modifyitems(config, items):
     if hasattr(config, 'workerinput'):
         scheduling.arrange(items)
+
+
+def pytest_collection_finish():
+    # Or else the collector would walk the thousands of tests again and again.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
