@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import threading
 
 import pytest
@@ -161,6 +162,21 @@ def test_async_handlers_share_one_loop_on_the_calling_thread(consuming, witness,
         wait_for(places, 20)
     assert set(places) == {(places[0][0], running.thread)}
     assert (depth(witness, dead), left_in(witness, queue)) == (20, [])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason='Python 3.12 added eager tasks')
+def test_a_handler_may_turn_on_eager_tasks(consuming, witness, queue):
+    consumer, seen = Consumer(queue, ack_on_return=True), []
+
+    @consumer
+    async def handle(ch, method, props, body):
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        seen.append(body)
+
+    publish(witness, queue, *numbered(3))
+    with consuming(consumer):
+        assert wait_for(seen, 3) == numbered(3)
+    assert left_in(witness, queue) == []
 
 
 def test_a_cancellation_inside_a_handler_is_its_failure(consuming, witness, guarded, dead):

@@ -1,9 +1,12 @@
 """Threads and event loops do each other's I/O, and none may be left waiting for another."""
 
 import asyncio
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+import uvloop
 from pika.exceptions import AMQPError
 
 from django_rmq import Producer
@@ -83,3 +86,26 @@ def test_loops_and_threads_share_a_connection_through_its_loss(configure, proxy,
             each.result(60)
     sent = {f'{label}{half}{n}'.encode() for label in 'ABCD' for half in 'ab' for n in range(50)}
     assert set(bodies(witness, queue, 400)) == sent
+
+
+@pytest.mark.parametrize('run', [asyncio.run, uvloop.run], ids=['asyncio', 'uvloop'])
+def test_a_loop_lets_go_of_a_socket_that_was_lost(configure, proxy, witness, queue, run):
+    configure(proxy)
+    producer = Producer(queue=queue)
+
+    async def publish_through_a_cut(number):
+        await producer.apublish('connects')
+        proxy.stall_open()
+        waiting = asyncio.create_task(producer.apublish(str(number)))
+        for _ in range(3):
+            await asyncio.sleep(0)  # It writes, and then the loop watches the socket.
+        await asyncio.gather(waiting, asyncio.to_thread(proxy.cut))
+
+    async def growth_in_descriptors():
+        before = len(os.listdir('/dev/fd'))
+        for number in range(20):
+            await publish_through_a_cut(number)
+        return len(os.listdir('/dev/fd')) - before
+
+    assert run(growth_in_descriptors()) < 20
+    assert set(numbered(20)) <= set(bodies(witness, queue))

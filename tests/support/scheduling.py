@@ -27,6 +27,8 @@ ORDER = [
     'docs/',
     'demo/',
     'tasks/',
+    'operations/',
+    'testkit/',
     'faults/',
 ]
 

@@ -233,3 +233,24 @@ pub(super) fn no_retries_on_a_stream() -> InvalidInput {
     let problem = "can't be used on a stream, where every consumer would see each retry: remove it";
     InvalidInput::new("retry", problem)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::QueueType;
+
+    #[test]
+    fn a_majority_is_asked_only_where_a_returned_message_does_no_harm() {
+        let asks = |queue: Queue, order_by| {
+            Options { order_by, ..Options::new(queue.into()) }.may_ask_majority()
+        };
+        let quorum = || Queue::new("orders").kind(QueueType::Quorum);
+
+        assert!(asks(quorum(), None));
+        assert!(!asks(quorum(), Some(OrderBy::Header)));
+        assert!(!asks(quorum().argument(queues::DELIVERY_LIMIT_KEY, 0), None));
+        assert!(asks(quorum().argument(SINGLE_ACTIVE, true), Some(OrderBy::Header)));
+        assert!(!asks(Queue::new("orders").kind(QueueType::Classic), None));
+        assert!(!asks(Queue::temporary(), None));
+    }
+}

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterat
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
-from ..._native import Client, EngineError
+from ..._native import Client, EngineError, Op
 from ..errors import translate, translated
 from ..messages import Delivery, Item, to_delivery
 from ..waiting import wait, wait_async
@@ -45,12 +45,14 @@ class Publisher:
             return self._send(client, message)
 
     def _send(self, client: Client, message: Outgoing) -> None:
+        if (sent := self._start(client, message)) is not None:
+            wait(sent)
+
+    def _start(self, client: Client, message: Outgoing) -> Op[None] | None:
         try:
-            sent = self.sink.start(client, message)
+            return self.sink.start(client, message)
         except EngineError as error:
             raise translate(error) from None
-        if sent is not None:
-            wait(sent)
 
     def asend(self, client: Client, message: Outgoing) -> Awaitable[None]:
         if (tracer := self._tracer()) is None:
@@ -62,10 +64,7 @@ class Publisher:
             await self._asend(client, message)
 
     def _asend(self, client: Client, message: Outgoing) -> Awaitable[None]:
-        try:
-            sent = self.sink.start(client, message)
-        except EngineError as error:
-            raise translate(error) from None
+        sent = self._start(client, message)
         return _nothing() if sent is None else wait_async(sent)
 
     def send_on_commit(self, client: Client, message: Outgoing, database: str) -> None:
