@@ -181,7 +181,9 @@ def test_no_ack_follows_a_rollback_behind_djangos_back(configure, how):
         ch.basic_ack(tag)
 
     consumer = recording(once('server', retry=Retry([1])), 'server', start_afresh_and_ack)
-    assert (deliver(consumer, 'x', ONE).action, effects('server')) == ('retry', [])
+    outcome = deliver(consumer, 'x', ONE)
+    assert "its transaction can't commit" in str(outcome.exception)
+    assert (outcome.action, effects('server')) == ('retry', [])
 
 
 def test_a_failed_commit_is_retried(configure, consuming, queue, witness):
