@@ -101,7 +101,8 @@ class Shop(Tables):
             for number in map(str, range(count)):
                 properties = pika.BasicProperties(message_id=number, headers=failure(self.queue))
                 unconfirmed.basic_publish('', self.dead, number, properties)
-        wait_until(lambda: depth(self.witness, self.dead) == count)
+            # A close can drop what the broker's channel has yet to pass to a quorum queue.
+            wait_until(lambda: depth(self.witness, self.dead) == count)
 
     def archive(self, count):
         """Runs a worker until so many letters wait in the table."""

@@ -98,8 +98,13 @@ def test_the_commands_that_it_prints_exempt_our_queues(site, broker):
         script = f'rabbitmqctl() {{ printf "%s\\n" "$@"; }}; {fix.removeprefix("fix ")}'
         broker.ctl(*subprocess.check_output(['sh', '-c', script], text=True).splitlines())
     assert notes('warning', 'fix') == []
-    listed = broker.ctl('list_queues', '-s', '-p', site.host, 'name', 'policy', 'operator_policy')
-    applied = {name: rest for name, *rest in (line.split('\t') for line in listed.splitlines())}
+    # RabbitMQ 3.10's rabbitmqctl can't list the operator policy.
+    listed = broker.eval(
+        'lists:flatten([io_lib:format("~s ~s ~s,", [element(4, amqqueue:get_name(Q)), '
+        'rabbit_policy:name(Q), rabbit_policy:name_op(Q)]) '
+        f'|| Q <- rabbit_amqqueue:list(<<"{site.host}">>)]).'
+    )
+    applied = {name: rest for name, *rest in map(str.split, listed.strip('",').split(','))}
     assert applied.pop('old') == applied.pop('orders') == ['expiry', 'cap']
     assert 'rmq.delay.to.orders' in applied
     assert all(each == ['rmq-own-queues'] * 2 for each in applied.values()), applied

@@ -226,7 +226,8 @@ def park_many(channel, count, queue=DEAD):
             headers = {'x-rmq-queue': 'orders', 'x-rmq-error-type': error}
             properties = pika.BasicProperties(message_id=str(number), headers=headers)
             unconfirmed.basic_publish('', queue, f'{{"order": "N-{number}."}}', properties)
-    wait_until(lambda: depth(channel, queue) == before + count)
+        # A close can drop what the broker's channel has yet to pass to a quorum queue.
+        wait_until(lambda: depth(channel, queue) == before + count)
 
 
 def bodies(channel, queue):

@@ -124,6 +124,8 @@ def test_concurrent_publishes_wait_for_a_channel(proxy, witness, queue):
 def test_a_users_limit_is_learnt_from_the_refusal(limit, proxy, witness, queue, caplog, channels):
     limit('user', 'channels', channels)
     producers = producers_into(witness, queue, 50)
+    # RabbitMQ 3.10 counts channels late, and would let one burst of them pass.
+    publish_together(producers, channels)
     publish_together(producers, 400)
     assert set(take_all(witness, queue)) == set(numbered(400))
     wait_for_record(caplog, 'WARNING', 'Publishing on at most', 'raise that limit')

@@ -87,6 +87,14 @@ def quorum_queue(name, leader):
     return config
 
 
+def rejoin(cluster, cut_off):
+    # Earlier versions keep their metadata in Mnesia, whose healing can stall without a restart.
+    if cut_off.version < (4, 2):
+        cut_off.kill()
+    cluster.heal()
+    wait_until(cluster.is_whole, timeout=60)
+
+
 def test_the_node_in_use_goes_silent(cluster, configure, consuming, name):
     leader, in_use, other = cluster.nodes
     # The broker itself takes a minute to give up on a silent leader, so that is another node.
@@ -110,8 +118,7 @@ def test_the_node_in_use_is_cut_off_while_it_leads_the_queue(cluster, configure,
         traffic.wait_for_progress()
         assert in_use.peers() == set()
         assert not cluster.is_whole()
-    cluster.heal()
-    wait_until(cluster.is_whole)
+    rejoin(cluster, in_use)
 
 
 def test_every_way_to_publish_leaves_a_node_that_is_cut_off(cluster, configure, name, project):
@@ -149,8 +156,7 @@ def test_every_way_to_publish_leaves_a_node_that_is_cut_off(cluster, configure, 
     cluster.sever(in_use, others)
     send_each_way()
     assert not cluster.is_whole()
-    cluster.heal()
-    wait_until(cluster.is_whole)
+    rejoin(cluster, in_use)
 
 
 def errors_when_killed(node, config, consuming):

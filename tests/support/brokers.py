@@ -145,8 +145,10 @@ class _Member(_Node):
 
     def sees_a_whole_cluster(self):
         # Only nodes that keep their metadata in Mnesia remember a partition.
-        lists = '[nodes(), rabbit_nodes:list_running(), rabbit_node_monitor:partitions()]'
-        question = f'list_to_tuple([length(List) || List <- {lists}]).'
+        running = 'list_running' if self.version >= (3, 12) else 'all_running'
+        lists = f'[nodes(), rabbit_nodes:{running}(), rabbit_node_monitor:partitions()]'
+        # While such a node restarts to heal one, the question fails.
+        question = f'catch list_to_tuple([length(List) || List <- {lists}]).'
         return self.eval(question) == '{2, 3, 0}'
 
 
