@@ -120,10 +120,10 @@ test-free-threaded: build services .venv-free-threaded/.installed
 	$(FREE_BIN)/python -m compileall -q python
 	PATH="$(FREE_BIN):$$PATH" $(DEBUG)/rmq-testkit run -- pytest $(IN_PARALLEL) $(PYTEST_ARGS)
 
-# A package lacks the workspace's profile, and debug information would rebuild every dependency.
+# A package lacks the workspace's profile, and another one would rebuild every dependency.
 # Without the patches, cargo would build each against the others as it first cached their version.
 test-package:
-	CARGO_PROFILE_DEV_DEBUG=false cargo package --allow-dirty $(PUBLISHED) \
+	CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo package --allow-dirty $(PUBLISHED) \
 		--config 'patch.crates-io.rmq.path="crates/rmq"' \
 		--config 'patch.crates-io.rmq-protocol.path="crates/rmq-protocol"'
 

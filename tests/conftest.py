@@ -31,6 +31,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     # Or else the collector would walk the thousands of tests again and again.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -73,4 +73,6 @@ if __name__ == '__main__':
         importlib.import_module(name)
     # Or else each fork's collector would walk all of these objects, and so copy their pages.
     gc.freeze()
+    # A fork mostly imports, which makes many objects and little garbage.
+    gc.set_threshold(20_000)
     become(**serve())
