@@ -61,6 +61,8 @@ def test_every_accepted_message_is_handled(rmq, consuming, broker, witness, name
         let_some_through()
         run(PAUSE)
         of_old, of_new = consume(old), consume(new)
+        # RabbitMQ 3.10 may refuse messages for a quorum queue that is still being created.
+        wait_for_consumers(witness, new.name)
         by_name = Producer(queue=new)
         let_some_through()
         # 2

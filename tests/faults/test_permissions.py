@@ -23,6 +23,15 @@ REFUSED = 'ACCESS_REFUSED'
 DELAY_MS = 10
 
 
+def accepts(witness, queue, body):
+    """RabbitMQ 3.10 shows a new quorum queue a moment before the queue takes messages."""
+    try:
+        publish(witness, queue, body)
+    except NackError:
+        return False
+    return True
+
+
 def documented():
     """For each feature, its pairs of a kind of permission and a resource."""
     section = (ROOT / 'docs' / 'hosted.md').read_text().split('## Permissions')[1].split('##')[0]
@@ -142,7 +151,7 @@ class Features:
                 self.witness.queue_delete(waiting)
                 self.wait_until(lambda: exists(self.witness, waiting))
                 # RabbitMQ 3.10 stops all dead-lettering if a queue is deleted before its own began.
-                publish(self.witness, waiting, 'passes through')
+                self.wait_until(lambda: accepts(self.witness, waiting, 'passes through'))
                 self.wait_until(lambda count=count: len(calls) == count)
         assert calls[0].method.redelivered
 
